@@ -1,0 +1,25 @@
+"""Segment medical images from priors learned on a few examples. For research use; not a medical device."""
+
+from importlib import import_module
+from typing import Any
+
+from priorseg.core.version import __version__
+
+# Public names load on first use, so that the command line and Slicer start without the numerical libraries.
+_HOMES = {
+    "Cancelled": "core.errors",
+    "InputError": "core.errors",
+    "PriorSegError": "core.errors",
+    "read_image": "core.reading",
+}
+__all__ = ["__version__", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'priorseg' has no attribute {name!r}")
+    return getattr(import_module(f"priorseg.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Building an atlas, training its deformation model, and labelling an image with it."""

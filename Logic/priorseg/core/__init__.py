@@ -1,0 +1,1 @@
+"""What every method shares: geometry, files, statistics, pictures, progress and errors."""

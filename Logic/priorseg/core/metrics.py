@@ -1,0 +1,25 @@
+"""Agreement between two masks."""
+
+import numpy as np
+from scipy import ndimage, spatial
+
+from priorseg.core.types import Array
+
+
+def dice(first: Array, second: Array) -> float:
+    """Intersection over mean size of two boolean masks; 1 when both are empty."""
+    total = np.count_nonzero(first) + np.count_nonzero(second)
+    return float(2 * np.count_nonzero(first & second) / total) if total else 1.0
+
+
+def surface_distances(first: Array, second: Array, spacing: Array) -> tuple[float, float]:
+    """Mean and 95th percentile, in mm, of the distances from each mask's boundary voxels to the other's.
+
+    `spacing` is in array order. Both are infinite when a mask is empty.
+    """
+    if not (first.any() and second.any()):
+        return np.inf, np.inf
+    box = ndimage.find_objects((first | second).view(np.uint8))[0]
+    a, b = (np.argwhere(mask[box] & ~ndimage.binary_erosion(mask[box])) * spacing for mask in (first, second))
+    distances = np.concatenate([spatial.KDTree(b).query(a)[0], spatial.KDTree(a).query(b)[0]])
+    return float(distances.mean()), float(np.percentile(distances, 95))

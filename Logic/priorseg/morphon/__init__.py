@@ -1,0 +1,1 @@
+"""Morphon registration in any dimension, and its statistical deformation model."""
