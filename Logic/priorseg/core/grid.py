@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -51,11 +52,11 @@ class Grid:
     def ndim(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def spacing(self) -> Array:
         return np.linalg.norm(self.matrix, axis=0)
 
-    @property
+    @cached_property
     def axes(self) -> Array:
         """(d, d): column k is the world direction of array axis k."""
         return self.matrix / self.spacing
@@ -70,7 +71,7 @@ class Grid:
         """In mm³, or mm² in 2D."""
         return abs(float(np.linalg.det(self.matrix)))
 
-    @property
+    @cached_property
     def centre(self) -> Array:
         return self.to_world((np.array(self.shape) - 1) / 2)
 
@@ -88,6 +89,8 @@ class Grid:
 
     def resized(self, shape: tuple[int, ...]) -> Grid:
         """A grid with the same outer edges and another number of elements."""
+        if tuple(shape) == self.shape:
+            return self
         step = np.divide(self.shape, shape)
         return Grid(tuple(int(n) for n in shape), self.matrix * step, self.to_world((step - 1) / 2))
 

@@ -5,6 +5,7 @@ several times slower.
 """
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,11 +22,11 @@ def sample_linear(values: Array, indices: Array | Sequence[Array]) -> Array:
     """
     ndim = len(indices)
     bands, shape = values.shape[:-ndim], values.shape[-ndim:]
-    flat = np.ascontiguousarray(values, np.float32).reshape(-1, int(np.prod(shape)))
+    flat = np.ascontiguousarray(values, np.float32).reshape(-1, math.prod(shape))
     where = np.asarray(indices, np.float32)
     points = where.shape[1:]
     where = where.reshape(ndim, -1)
-    strides = [int(np.prod(shape[axis + 1 :])) for axis in range(ndim)]
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(ndim)]
     steps = [(0, stride if n > 1 else 0) for stride, n in zip(strides, shape, strict=True)]
     corners = [sum(corner) for corner in itertools.product(*steps)]
     last = np.array(shape, np.float32)[:, None] - 1
@@ -55,7 +56,7 @@ def sample_nearest(values: Array, indices: Array) -> Array:
     cell = np.rint(indices.reshape(ndim, -1))
     for axis, n in enumerate(shape):
         np.clip(cell[axis], 0, n - 1, out=cell[axis])
-    first = _flat_index(cell, [int(np.prod(shape[axis + 1 :])) for axis in range(ndim)])
+    first = _flat_index(cell, [math.prod(shape[axis + 1 :]) for axis in range(ndim)])
     return values.reshape(*bands, -1).take(first, axis=-1, mode="clip").reshape(*bands, *indices.shape[1:])
 
 

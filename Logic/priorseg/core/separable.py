@@ -1,5 +1,6 @@
 """Gaussian smoothing and resizing as one precomputed matrix per axis, which BLAS applies."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -33,7 +34,7 @@ def smooth(values: Array, sigma: Sequence[float] | Array) -> Array:
 
 def _along(values: Array, axis: int, length: int, sigma: float) -> Array:
     before, old, after = values.shape[:axis], values.shape[axis], values.shape[axis:][1:]
-    source = values.reshape(int(np.prod(before)), old, -1)
+    source = values.reshape(math.prod(before), old, -1)
     result = np.empty((len(source), length, source.shape[2]), np.float32)
     for rows, columns, block in _blocks(old, length, sigma):
         if after:

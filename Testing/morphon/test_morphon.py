@@ -1,0 +1,162 @@
+import numpy as np
+import pytest
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+
+from priorseg.core.errors import Cancelled
+from priorseg.core.grid import Grid
+from priorseg.morphon import fields, filters
+from priorseg.morphon.deformation import Deformation, homogeneous
+from priorseg.morphon.equations import Equations
+from priorseg.morphon.iteration import Stage, run_morphon
+from priorseg.morphon.pyramid import Picture
+from priorseg.morphon.regularisers import Affine, Elastic, State, Statistical, normalised_average
+from priorseg.morphon.sdm import DeformationModel
+
+GRIDS = [
+    Grid.upright((96, 80), [1.0, 1.2]),
+    Grid((36, 48, 44), Rotation.from_rotvec([0.3, 0.2, -0.1]).as_matrix() * [1.4, 1, 1], np.array([5.0, -9, 30])),
+]
+both_dimensions = pytest.mark.parametrize("grid", GRIDS, ids=["2D", "3D"])
+
+
+def noise(seed, bands, shape, sigma):
+    white = np.random.default_rng(seed).normal(size=(bands, *shape))
+    smooth = ndimage.gaussian_filter(white, [0] + [sigma] * len(shape), mode="wrap")
+    return (smooth / smooth.std()).astype(np.float32)
+
+
+def known_warp(grid, seed=0, size=1.5):
+    rng = np.random.default_rng(seed)
+    linear = np.eye(grid.ndim) + rng.normal(0, 0.02, (grid.ndim, grid.ndim))
+    affine = homogeneous(linear, grid.centre - linear @ grid.centre + rng.normal(0, 1.5, grid.ndim))
+    return Deformation(grid, size * noise(seed, grid.ndim, grid.shape, 10), affine)
+
+
+def pair(truth, bands=1):
+    texture = noise(7, bands, truth.grid.shape, 1.5) + noise(8, bands, truth.grid.shape, 3)
+    return Picture(truth.warp(texture, truth.grid, truth.grid.shape), truth.grid), Picture(texture, truth.grid)
+
+
+def mean_error(found, truth):
+    grid = truth.grid
+    miss = found.moving_indices(grid, grid.shape) - truth.moving_indices(grid, grid.shape)
+    return np.linalg.norm(miss, axis=0)[(slice(8, -8),) * grid.ndim].mean()
+
+
+@pytest.mark.parametrize("ndim", [2, 3])
+def test_filter_directions_weigh_every_orientation_alike(ndim):
+    normals = filters.directions(ndim)
+    np.testing.assert_allclose(normals.T @ normals, len(normals) / ndim * np.eye(ndim), atol=1e-6)
+
+
+def test_a_wave_gives_its_own_phase_and_a_constant_gives_nothing():
+    rows = np.indices((64, 32))[0]
+    found = filters.responses(5 + np.cos(np.pi / 3 * rows)[None])[0, :, 8:-8]
+    expected = 0.5 * np.exp(1j * np.pi / 3 * (rows[::2, ::2][8:-8] + 0.5))
+    np.testing.assert_allclose(found[0], expected, atol=0.02)
+    np.testing.assert_allclose(np.abs(found[1]), 0.25, atol=0.02)
+    np.testing.assert_allclose(found[2], 0, atol=0.02)
+
+
+@pytest.mark.parametrize("ndim", [2, 3])
+def test_equations_are_solved_as_numpy_solves_them(ndim):
+    rng = np.random.default_rng(ndim)
+    root, b = rng.normal(size=(ndim, 9)) * 30, rng.normal(size=ndim)
+    terms = np.concatenate([(root @ root.T)[np.triu_indices(ndim)], b]).reshape(-1, *[1] * ndim)
+    assert Equations(terms).solve().ravel() == pytest.approx(np.linalg.solve(root @ root.T, b), rel=1e-3)
+
+
+def test_certain_displacements_spread_and_certainty_accumulates_by_equation_4():
+    field, certainty = np.zeros((2, 9, 9), np.float32), np.full((9, 9), 1e-9, np.float32)
+    field[:, 4, 4], certainty[4, 4] = 3, 1
+    np.testing.assert_allclose(normalised_average(field, certainty, 2), 3, rtol=1e-3)
+    assert State(None, np.array([0.0, 0, 1])).accumulated(np.array([0.0, 2, 3])) == pytest.approx([0, 2, 2.5])
+
+
+@both_dimensions
+def test_a_known_affine_map_is_recovered(grid):
+    truth = known_warp(grid, size=0)
+    stages = [Stage(2, 6, Affine()), Stage(1, 4, Affine())]
+    assert mean_error(run_morphon(*pair(truth), stages, Deformation.from_affine(grid)).deformation, truth) < 0.05
+
+
+@both_dimensions
+def test_a_known_warp_is_recovered_through_a_change_of_contrast(grid):
+    truth, start = known_warp(grid), Deformation.from_affine(grid)
+    fixed, moving = pair(truth, bands=2)
+    shaded = Picture(100 + 20 * moving.bands * np.linspace(0.5, 1.5, grid.shape[-1], dtype=np.float32), grid)
+    found = run_morphon(fixed, shaded, [Stage(2, 5, Affine()), Stage(2, 5, Elastic()), Stage(1, 6, Elastic())], start)
+    assert mean_error(start, truth) > 1.5
+    assert mean_error(found.deformation, truth) < 0.3
+    assert found.comparison.agreement() > 0.9
+
+
+def test_each_band_supplies_what_the_other_lacks():
+    grid = GRIDS[0]
+    stripes = np.cos(np.indices(grid.shape) * 0.8).astype(np.float32)
+    truth = Deformation.from_affine(grid, homogeneous(np.eye(2), np.array([1.2, -1.0]))).resized(grid)
+    fixed = Picture(truth.warp(stripes, grid, grid.shape), grid)
+    found = run_morphon(fixed, Picture(stripes, grid), [Stage(1, 8, Affine())], Deformation.from_affine(grid))
+    assert mean_error(found.deformation, truth) < 0.05
+
+
+@both_dimensions
+def test_arrays_and_itk_transforms_agree_in_both_directions(grid):
+    truth = known_warp(grid, size=2)
+    forward, backward = truth.fixed_to_moving(), truth.moving_to_fixed()
+    there, back = truth.moving_indices(grid, grid.shape), truth.fixed_indices(grid, grid)
+    for index in np.random.default_rng(0).integers(10, 26, (20, grid.ndim)):
+        point = grid.to_world(index)
+        assert forward.TransformPoint(point) == pytest.approx(grid.to_world(there[(..., *index)]), abs=1e-3)
+        assert backward.TransformPoint(point) == pytest.approx(grid.to_world(back[(..., *index)]), abs=0.08)
+        assert backward.TransformPoint(forward.TransformPoint(point)) == pytest.approx(point, abs=0.05)
+
+
+@both_dimensions
+def test_factoring_moves_the_affine_part_without_changing_the_map(grid):
+    stretch = 0.1 * np.indices(grid.shape, np.float32)
+    whole = known_warp(grid).with_field(stretch)
+    factored = whole.factored(np.ones(grid.shape))
+    assert np.abs(factored.field).max() < 1e-3
+    assert mean_error(factored, whole) < 1e-3
+
+
+@pytest.mark.parametrize("seed", range(3))
+@both_dimensions
+def test_folds_are_found_and_removed(grid, seed):
+    shape = tuple(n // 2 for n in grid.shape)
+    field = 3 * noise(seed, grid.ndim, shape, 2)
+    assert fields.jacobians(field, grid.spacing).min() < 0
+    assert fields.jacobians(fields.unfolded(field, grid.spacing), grid.spacing).min() >= fields.LEAST_JACOBIAN
+    doubling = np.indices(shape, np.float32) * fields.per_axis(grid.spacing)
+    np.testing.assert_allclose(fields.jacobians(doubling, grid.spacing), 2**grid.ndim, rtol=1e-4)
+
+
+def test_the_model_learns_its_modes_and_fills_in_a_hidden_part():
+    grid, rng = GRIDS[0], np.random.default_rng(3)
+    basis = np.stack([noise(seed, 2, grid.shape, 12) for seed in range(3)])
+    examples = [
+        known_warp(grid, seed).with_field(np.tensordot(rng.normal(0, 0.8, 3), basis, 1).astype(np.float32))
+        for seed in range(31)
+    ]
+    truth = examples.pop()
+    model = DeformationModel.train(examples, np.ones((48, 40), np.float32), modes=5)
+    model = DeformationModel.from_arrays(model.to_arrays())
+    assert np.abs(model.modes[3:]).max() < 0.1 * np.abs(model.modes[2]).max()
+    drawn = Deformation(model.grid, model.field(np.array([1.5, -1])), truth.affine)
+    assert model.coefficients(drawn)[:3] == pytest.approx([1.5, -1, 0], abs=0.02)
+
+    fixed, moving = pair(truth)
+    moving.bands[:, 60:] = 0
+    stages = [Stage(2, 5, Affine()), Stage(2, 5, Statistical(model, 2)), Stage(1, 8, Statistical(model, 3))]
+    assert mean_error(run_morphon(fixed, moving, stages, Deformation.from_affine(grid)).deformation, truth) < 0.3
+
+
+def test_progress_can_cancel():
+    def cancel(fraction, message):
+        if fraction > 0.4:
+            raise Cancelled
+
+    with pytest.raises(Cancelled):
+        run_morphon(*pair(known_warp(GRIDS[0])), [Stage(2, 4, Elastic())], Deformation.from_affine(GRIDS[0]), cancel)
