@@ -1,0 +1,1 @@
+"""Appearance near a boundary: object-relative samples, quantile functions and the image matches."""

@@ -1,0 +1,1 @@
+"""Medial models: atoms, their implied boundary, legality, fitting, statistics and file formats."""

@@ -1,0 +1,127 @@
+"""The boundary that an m-rep implies, as a closed mesh and as a mask."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from priorseg.core.grid import Grid
+from priorseg.core.types import Array
+from priorseg.mrep.atoms import MRep, dot, length, unit
+from priorseg.mrep.topology import incidence, subdivision
+
+if TYPE_CHECKING:
+    from vtkmodules.vtkCommonDataModel import vtkPolyData
+
+LEVEL = 2
+"""Subdivisions of the mesh that is fitted, refined and saved: 1218 points for 5 x 6 atoms."""
+
+
+def quad_areas(corners: Array) -> Array:
+    """Vector areas (..., 3) of quads with `corners` (..., 4, 3)."""
+    return np.cross(corners[..., 2, :] - corners[..., 0, :], corners[..., 3, :] - corners[..., 1, :]) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """A closed mesh: `points` (P, 3) in LPS mm and `quads` (F, 4), anticlockwise from outside.
+
+    Point i has the same object-relative coordinates in every m-rep of one grid.
+    """
+
+    points: Array
+    quads: Array
+
+    @property
+    def triangles(self) -> Array:
+        return self.quads[:, [[0, 1, 2], [0, 2, 3]]].reshape(-1, 3)
+
+    def normals(self) -> Array:
+        """(P, 3) outward unit normals."""
+        return unit(self._vector_areas())
+
+    def areas(self) -> Array:
+        """(P,) each point's share of the surface, in mm²."""
+        return length(self._vector_areas())
+
+    def volume(self) -> float:
+        """In mm³."""
+        return float(dot(self.points - self.points.mean(0), self._vector_areas()).sum() / 3)
+
+    def radius(self) -> float:
+        """The radius of the ball of the same volume: the length by which everything about an organ is scaled."""
+        return ball_radius(abs(self.volume()))
+
+    def centre(self) -> Array:
+        """The centre of the enclosed volume."""
+        middle = self.points.mean(0)
+        cones = dot(self.points - middle, self._vector_areas())
+        return middle + 0.75 * cones @ (self.points - middle) / cones.sum()
+
+    def moved(self, displacement: Array) -> Surface:
+        return Surface(self.points + displacement, self.quads)
+
+    def offset(self, distances: Array) -> Surface:
+        """The surface with each point moved outwards along its normal by `distances` (P,)."""
+        return self.moved(distances[:, None] * self.normals())
+
+    def mask(self, grid: Grid) -> Array:
+        """True for the voxels of `grid` whose centres lie inside."""
+        box, inside = self.boxed_mask(grid)
+        mask = np.zeros(grid.shape, bool)
+        mask[box] = inside
+        return mask
+
+    def boxed_mask(self, grid: Grid) -> tuple[tuple[slice, ...], Array]:
+        """Like `mask`, for the surface's bounding box alone: that box, and the mask within it."""
+        from vtkmodules.util import numpy_support
+        from vtkmodules.vtkImagingStencil import vtkImageStencilToImage, vtkPolyDataToImageStencil
+
+        indices = grid.to_index(self.points)
+        box = bounding_box(indices, grid.shape)
+        shape = grid.cropped(box).shape
+        if 0 in shape:
+            return box, np.zeros(shape, bool)
+        stencil = vtkPolyDataToImageStencil()
+        stencil.SetInputData(Surface((indices - [part.start for part in box])[:, ::-1], self.quads).polydata())
+        stencil.SetOutputWholeExtent(0, shape[2] - 1, 0, shape[1] - 1, 0, shape[0] - 1)
+        stencil.SetTolerance(0)
+        painter = vtkImageStencilToImage()
+        painter.SetInputConnection(stencil.GetOutputPort())
+        painter.Update()
+        return box, numpy_support.vtk_to_numpy(painter.GetOutput().GetPointData().GetScalars()).reshape(shape) > 0
+
+    def polydata(self) -> vtkPolyData:
+        """The triangles as VTK's mesh."""
+        from vtkmodules.util import numpy_support
+        from vtkmodules.vtkCommonCore import vtkPoints
+        from vtkmodules.vtkCommonDataModel import vtkCellArray, vtkPolyData
+
+        points, cells, mesh = vtkPoints(), vtkCellArray(), vtkPolyData()
+        points.SetData(numpy_support.numpy_to_vtk(np.ascontiguousarray(self.points, float), deep=True))
+        cells.SetData(3, numpy_support.numpy_to_vtkIdTypeArray(self.triangles.ravel().astype(np.int64), deep=True))
+        mesh.SetPoints(points)
+        mesh.SetPolys(cells)
+        return mesh
+
+    def _vector_areas(self) -> Array:
+        return incidence(self.quads).T @ quad_areas(self.points[self.quads]) / 4
+
+
+def ball_radius(volume: float) -> float:
+    return float(np.cbrt(3 * volume / (4 * np.pi)))
+
+
+def bounding_box(indices: Array, shape: tuple[int, ...], margin: Array | float = 0.0) -> tuple[slice, ...]:
+    """The part of an array of `shape` that holds `indices` (P, 3) and `margin` elements around them."""
+    low = np.clip(np.floor(indices.min(0) - margin), 0, shape).astype(int)
+    high = np.clip(np.ceil(indices.max(0) + margin) + 1, 0, shape).astype(int)
+    return tuple(slice(int(start), int(stop)) for start, stop in zip(low, high, strict=True))
+
+
+def implied_boundary(mrep: MRep, level: int = LEVEL) -> Surface:
+    """The smooth surface through the spoke ends. Level 1 has the paper's 306 points for 5 x 6 atoms, 290 for 7 x 4."""
+    matrix, quads = subdivision(mrep.grid, level)
+    return Surface(matrix @ mrep.tips(), quads)
