@@ -1,0 +1,71 @@
+"""Deformations from and for other programs."""
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.core.errors import InputError
+from priorseg.core.files import atomic
+from priorseg.core.grid import Grid
+from priorseg.core.types import FilePath
+from priorseg.morphon import fields
+from priorseg.morphon.deformation import Deformation, homogeneous
+from priorseg.morphon.planes import is_slice, plane_frame
+
+_SAMPLES = 64_000  # points at which a non-linear transform is read
+
+
+def read_transform(path: FilePath) -> sitk.Transform:
+    """An ITK transform file (.h5, .tfm, .txt, .mat), as Slicer and ANTs save them."""
+    try:
+        return sitk.ReadTransform(str(path))
+    except RuntimeError as error:
+        raise InputError(f"{path} is missing or is not an ITK transform; save it as .h5 or .tfm.") from error
+
+
+def write_transform(transform: sitk.Transform, path: FilePath) -> None:
+    with atomic(path) as temporary:
+        try:
+            sitk.WriteTransform(transform, str(temporary))
+        except RuntimeError as error:
+            raise OSError(f"{path} could not be written; check that the disk has room.") from error
+
+
+def to_deformation(transform: sitk.Transform, region: Grid, fixed: Grid, moving: Grid) -> Deformation:
+    """Any ITK transform over `region`, with its affine part factored out.
+
+    Where the images on `fixed` and `moving` are of one slice, `region` and the result lie in their planes.
+    """
+    across = 2 if transform.IsLinear() else round(_SAMPLES ** (1 / region.ndim))
+    grid = region.resized(tuple(np.minimum(region.shape, across)))
+    points = grid.to_world(np.indices(grid.shape).reshape(grid.ndim, -1).T)
+    if is_slice(fixed):
+        there, back = plane_frame(fixed)[:3], plane_frame(moving)[:3, :2]
+        targets = [transform.TransformPoint(p) for p in (points @ there[:, :2].T + there[:, 3]).tolist()] @ back
+    else:
+        targets = np.array([transform.TransformPoint(point) for point in points.tolist()])
+    fit = np.linalg.lstsq(np.column_stack([points, np.ones(len(points))]), np.nan_to_num(targets), rcond=None)[0].T
+    if not np.isfinite(targets).all() or abs(np.linalg.det(fit[:, :-1])) < 1e-6:
+        raise InputError("The initial transform cannot be inverted; give another, or none.")
+    rest = np.linalg.solve(grid.axes, np.linalg.solve(fit[:, :-1], (targets - fit[:, -1]).T) - points.T)
+    return Deformation(grid, rest.reshape(-1, *grid.shape).astype(np.float32), homogeneous(fit[:, :-1], fit[:, -1]))
+
+
+def faded(deformation: Deformation) -> Deformation:
+    """The same map on a wider grid, over which the field falls to zero.
+
+    ITK takes a field to be zero beyond its grid, so without this the map would tear at the edge.
+    """
+    grid, field = deformation.grid, deformation.field
+    if not field.any():
+        return deformation
+    margins = []
+    for axis, spacing in enumerate(grid.spacing):
+        margin = int(2 * np.abs(field[axis].take([0, -1], axis)).max() / spacing) + 3
+        steps = np.arange(-margin, grid.shape[axis] + margin)
+        # The first element added repeats the edge, which keeps the map as it was up to the grid's outer edge.
+        share = np.minimum(np.minimum(steps + margin, steps[::-1] + margin) / (margin - 1), 1).astype(np.float32)
+        field = field.take(steps.clip(0, grid.shape[axis] - 1), axis + 1)
+        field *= share.reshape(-1, *[1] * (grid.ndim - 1 - axis))
+        margins.append(margin)
+    wide = Grid(field.shape[1:], grid.matrix, grid.to_world(-np.array(margins)))
+    return Deformation(wide, fields.unfolded(field, grid.spacing), deformation.affine)
