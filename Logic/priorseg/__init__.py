@@ -11,6 +11,7 @@ _HOMES = {
     "InputError": "core.errors",
     "PriorSegError": "core.errors",
     "read_image": "core.reading",
+    "register": "morphon.registration",
 }
 __all__ = ["__version__", *_HOMES]
 
