@@ -10,6 +10,9 @@ _HOMES = {
     "Cancelled": "core.errors",
     "InputError": "core.errors",
     "PriorSegError": "core.errors",
+    "load_model": "models",
+    "segment_bone_scan": "bonescan.segmentation",
+    "train_skeleton": "bonescan.training",
     "read_image": "core.reading",
     "register": "morphon.registration",
 }

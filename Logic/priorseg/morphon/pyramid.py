@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -89,7 +90,10 @@ class Comparison:
 
     def agreement(self, region: Array | float = 1.0) -> float:
         """The mean cosine of the phase difference over `region`, weighted by sqrt|Q|: 1 alike, 0 unrelated."""
+        agreeing, total = (self._strengths * region).reshape(2, -1).sum(1)
+        return float(agreeing / total) if total else 0.0
+
+    @cached_property
+    def _strengths(self) -> Array:
         strength = np.sqrt(np.abs(self.products)) + 1e-12
-        weight = self.weight * region
-        total = (strength.sum((0, 1)) * weight).sum()
-        return float(((self.products.real / strength).sum((0, 1)) * weight).sum() / total) if total else 0.0
+        return np.stack([(self.products.real / strength).sum((0, 1)), strength.sum((0, 1))]) * self.weight

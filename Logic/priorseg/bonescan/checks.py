@@ -1,0 +1,102 @@
+"""Whether a fit can be trusted, and why not.
+
+The limits were set on training scans and spoiled copies of them; docs/bone-results.md has how well they do.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from priorseg.bonescan.fitting import Fit
+from priorseg.bonescan.frame import BODY_HEIGHT
+from priorseg.bonescan.model import SkeletonModel
+from priorseg.core.results import Status
+from priorseg.core.separable import resize
+from priorseg.core.types import Array
+
+_LEAST_AGREEMENT = 0.58
+_UNRELATED = 0.4
+_LEAST_PART_AGREEMENT = 0.35
+_MOST_SHAPE_DISTANCE = 3.0
+_LEAST_LIKENESS = -0.4
+_DECISIVE_LIKENESS = 0.4
+_LEAST_MIRRORING = -0.15
+_STATURES = (600, 2300)  # mm, from the crown to the toes
+_PROPORTIONS = (0.7, 1.4)  # width to height, against the atlas's
+_PARTS = {
+    "skull": ("skull",),
+    "shoulders": ("collarbone", "scapula"),
+    "upper arms": ("humerus",),
+    "ribs": ("rib", "sternum"),
+    "spine": ("cervical", "thoracic", "lumbar"),
+    "pelvis": ("pelvis", "sacrum"),
+    "thighs": ("femur",),
+    "forearms, hands, lower legs and feet": ("other",),
+}
+_ESSENTIAL = ("skull", "ribs", "spine", "pelvis")
+
+
+def judge(fit: Fit, model: SkeletonModel) -> tuple[Status, tuple[str, ...], dict[str, float]]:
+    """The status, its reasons, and the measures behind them. A reason under `ok` is a remark."""
+    comparison, found = fit.outcome.comparison, fit.outcome.deformation
+    masks = _part_masks(model, comparison.weight.shape)
+    seen = {name: float((mask * comparison.weight).sum() / max(mask.sum(), 1)) for name, mask in masks.items()}
+    parts = {name: comparison.agreement(masks[name]) for name in _PARTS if seen[name] > 0.5}
+    width, height = np.linalg.norm(found.affine[:2, :2], axis=0)
+    measures = {
+        "agreement": fit.agreement,
+        "least_part_agreement": min(parts.values(), default=0.0),
+        "shape_distance": float(np.sqrt(np.mean(model.sdm.coefficients(found) ** 2))),
+        "least_jacobian": float(found.least_jacobian() / abs(np.linalg.det(found.affine))),
+    }
+    if fit.agreement < _UNRELATED:
+        return "failed", ("The image does not look like a whole-body bone scan.",), measures
+    missing = [name for name in _ESSENTIAL if seen[name] < 0.8]
+    poor = [name for name, agreement in parts.items() if agreement < _LEAST_PART_AGREEMENT]
+    likeness, stature = fit.likeness.values(), height * BODY_HEIGHT * (fit.scan.pixel_size or 0)
+    doubts = {
+        "The scan agrees poorly with the atlas; check all regions.": fit.agreement < _LEAST_AGREEMENT,
+        f"The atlas fits poorly at the {' and the '.join(poor)}.": poor,
+        "The skeleton's shape is far from those that the model learned.": (
+            measures["shape_distance"] > _MOST_SHAPE_DISTANCE or not _PROPORTIONS[0] < width / height < _PROPORTIONS[1]
+        ),
+        f"Part of the {' and the '.join(missing)} is outside the image; this may be a spot view.": missing,
+        "The scan is upside down. It was taken to be turned, not mirrored; check left and right.": fit.turned,
+        "The views look swapped, and are named here by how they look; check left and right.": (
+            fit.swapped and fit.scan.views_known
+        ),
+        "One view looks like the other kind; check that one is anterior and one posterior.": (
+            min(likeness) < _LEAST_LIKENESS
+        ),
+        "Neither the file nor the image says which view is which; left and right may be wrong. Name the views.": (
+            not fit.scan.views_known and np.mean(list(likeness)) < _DECISIVE_LIKENESS
+        ),
+        "The posterior view looks mirrored already; give it as seen from behind.": _mirroring(fit) < _LEAST_MIRRORING,
+        f"The pixel size makes the patient {stature / 1000:.1f} m tall, so areas are wrong; check it.": (
+            stature and not _STATURES[0] < stature < _STATURES[1]
+        ),
+    }
+    cut = [name for name in _PARTS if seen[name] < 0.8 and name not in missing]
+    remarks = {
+        f"The image leaves out part of the {' and the '.join(cut)}.": cut,
+        "The file does not name its views; they were identified from the image.": not fit.scan.views_known,
+    }
+    reasons = tuple(reason for reason, holds in (doubts | remarks).items() if holds)
+    return "review" if any(doubts.values()) else "ok", reasons, measures
+
+
+def _mirroring(fit: Fit) -> float:
+    """The correlation between the two views' departures from symmetry. It is negative if one view is flipped."""
+    bands = fit.prepared.picture.bands
+    if len(bands) < 2:
+        return 1.0
+    small = resize(bands, [max(n // 4, 2) for n in bands.shape[1:]])
+    front, back = small - small[..., ::-1]
+    return float((front * back).sum() / np.sqrt((front**2).sum() * (back**2).sum() + 1e-12))
+
+
+@lru_cache(maxsize=8)
+def _part_masks(model: SkeletonModel, shape: tuple[int, ...]) -> dict[str, Array]:
+    labels = model.labels[:, ::4, ::4]
+    members = {name: [r.label for r in model.regions if r.group in groups] for name, groups in _PARTS.items()}
+    return {name: resize(np.isin(labels, wanted).any(0), shape) for name, wanted in members.items()}

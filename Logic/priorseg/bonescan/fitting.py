@@ -1,0 +1,79 @@
+"""Registering a scan to the mean, whichever way up it is and whichever view comes first."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from priorseg.bonescan.frame import MODEL_SHAPE
+from priorseg.bonescan.model import MeanScan
+from priorseg.bonescan.preparation import PreparedScan, prepare
+from priorseg.bonescan.scan import BoneScan
+from priorseg.bonescan.start import extent_start, ranked_shares
+from priorseg.core.separable import resize, smooth
+from priorseg.morphon.iteration import Outcome, Stage, run_morphon
+
+CONVINCING_AGREEMENT = 0.6
+_STARTS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """`scan` is the one given, with its views exchanged if `swapped`; `turned` says that it was upside down."""
+
+    scan: BoneScan
+    prepared: PreparedScan
+    mean: MeanScan
+    outcome: Outcome
+    swapped: bool
+    turned: bool
+
+    @cached_property
+    def agreement(self) -> float:
+        return self.outcome.comparison.agreement()
+
+    @property
+    def convincing(self) -> bool:
+        return self.agreement >= CONVINCING_AGREEMENT
+
+    @cached_property
+    def likeness(self) -> dict[str, float]:
+        """Per view, about 1 if it looks like the view it was taken for, and -1 if it looks like the other.
+
+        The view's detail is regressed on what the mean's two views share and on how they differ.
+        """
+        bands = np.concatenate([resize(b, MODEL_SHAPE) for b in (self.mean.bands, self.outcome.comparison.warped)])
+        detail = (bands - smooth(bands, [3, 3])) * resize(self.outcome.comparison.weight, MODEL_SHAPE)
+        front, back, *views = detail.reshape(len(bands), -1)
+        (shared, different), *_ = np.linalg.lstsq(
+            np.column_stack([front + back, front - back]), np.transpose(views), rcond=None
+        )
+        ratios = different / np.maximum(np.abs(shared), 1e-6)
+        return {v: float(r if v == "anterior" else -r) for v, r in zip(self.prepared.views, ratios, strict=True)}
+
+
+def fit_scan(scan: BoneScan, mean: MeanScan, stages: Sequence[Stage]) -> Fit:
+    """The best fit over the likeliest starts. A usual scan convinces at the first, and costs one registration."""
+
+    def best_start(swapped: bool, turned: bool) -> Fit:
+        ordered = scan.swapped() if swapped else scan
+        prepared = prepare(ordered, turned)
+        fixed, fits = mean.picture(prepared.views), []
+        for share in ranked_shares(prepared, fixed)[:_STARTS]:
+            outcome = run_morphon(fixed, prepared.picture, stages, extent_start(prepared, share))
+            fits.append(Fit(ordered, prepared, mean, outcome, swapped, turned))
+            if fits[-1].convincing:
+                break
+        return max(fits, key=lambda fit: fit.agreement)
+
+    def best_order(turned: bool) -> Fit:
+        fit = best_start(False, turned)
+        if sum(fit.likeness.values()) < 0:
+            return max(fit, best_start(True, turned), key=lambda fit: fit.agreement)
+        return fit
+
+    upright = best_order(False)
+    return upright if upright.convincing else max(upright, best_order(True), key=lambda fit: fit.agreement)

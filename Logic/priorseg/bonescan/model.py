@@ -1,0 +1,75 @@
+"""The skeleton model: a mean bone scan, its regions and its deformation model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from priorseg.bonescan.frame import ATLAS_GRID, LABEL_GRID
+from priorseg.bonescan.regions import Region
+from priorseg.bonescan.scan import VIEWS
+from priorseg.core.modelfile import StoredModel, opened_model, prefixed, section, write_model
+from priorseg.core.types import Array, FilePath
+from priorseg.morphon.pyramid import Picture
+from priorseg.morphon.sdm import DeformationModel
+
+SHIPPED_MODEL = Path(__file__).parent / "data" / "skeleton.priorseg"
+
+
+@dataclass(frozen=True, eq=False)
+class MeanScan:
+    """`bands` (2, *ATLAS_GRID.shape): the mean compressed uptake of both views, seen from the front."""
+
+    bands: Array
+
+    @cached_property
+    def _pictures(self) -> dict[tuple[str, ...], Picture]:
+        alone = {(view,): Picture(self.bands[k : k + 1], ATLAS_GRID) for k, view in enumerate(VIEWS)}
+        return {VIEWS: Picture(self.bands, ATLAS_GRID), **alone}
+
+    def picture(self, views: Iterable[str]) -> Picture:
+        """The fixed picture for a scan with these views."""
+        return self._pictures[tuple(views)]
+
+
+@dataclass(frozen=True, eq=False)
+class SkeletonModel:
+    """`labels` (2, *LABEL_GRID.shape) holds each view's `regions`, and `organs` the bladder and kidneys.
+
+    `scan_count` scans trained the deformation model `sdm`.
+    """
+
+    mean: MeanScan
+    sdm: DeformationModel
+    labels: Array
+    organs: Array
+    regions: tuple[Region, ...]
+    scan_count: int
+
+    def save(self, path: FilePath) -> None:
+        metadata = {"scans": self.scan_count, "regions": [[r.label, r.name, r.group] for r in self.regions]}
+        arrays = {"mean": self.mean.bands.astype(np.float16), "labels": self.labels, "organs": self.organs}
+        write_model(StoredModel("skeleton", metadata, arrays | prefixed("sdm", self.sdm.to_arrays())), path)
+
+    @classmethod
+    def from_stored(cls, stored: StoredModel) -> SkeletonModel:
+        arrays = stored.arrays
+        return cls(
+            MeanScan(arrays["mean"].astype(np.float32).reshape(2, *ATLAS_GRID.shape)),
+            DeformationModel.from_arrays(section("sdm", arrays)),
+            arrays["labels"].reshape(2, *LABEL_GRID.shape),
+            arrays["organs"].reshape(LABEL_GRID.shape),
+            tuple(Region(int(label), str(name), str(group)) for label, name, group in stored.metadata["regions"]),
+            int(stored.metadata["scans"]),
+        )
+
+
+@lru_cache(maxsize=1)
+def shipped_model() -> SkeletonModel:
+    """The model that comes with PriorSeg; data/README.md gives its provenance and terms."""
+    with opened_model(SHIPPED_MODEL) as stored:
+        return SkeletonModel.from_stored(stored)

@@ -1,0 +1,101 @@
+"""From a scan's views to one picture that the Morphon can register.
+
+The picture's world is the patient seen from the front, in pixels of the first view: x to the patient's left, y down.
+Pixel sizes in headers are too often wrong to rely on, so the body's size is found from the image.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft
+
+from priorseg.bonescan.scan import BoneScan
+from priorseg.bonescan.survey import View, survey
+from priorseg.core.errors import InputError
+from priorseg.core.grid import Grid
+from priorseg.core.images import to_scalars
+from priorseg.core.sampling import sample_linear
+from priorseg.core.types import Array
+from priorseg.morphon.deformation import affine_indices, index_to_world
+from priorseg.morphon.pyramid import Picture
+
+_WORKING_ROWS = 400  # of the body; finer gains nothing
+_HOTTEST = 12.0  # times the tissue level
+
+
+def compressed(uptake: Array) -> Array:
+    """Certainty grows with intensity; this keeps a bladder or injection site from outvoting the skeleton."""
+    return np.log1p(np.minimum(uptake, _HOTTEST))
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedScan:
+    """`picture` has a band per view, in one frame. `grids` say where each view's own pixels lie in that frame.
+
+    `views` holds each view as stored, but bright on black and in units of its tissue level.
+    `top`, `bottom` and `middle` are the body's extent in y and its midline in x.
+    """
+
+    views: dict[str, Array]
+    grids: dict[str, Grid]
+    picture: Picture
+    top: float
+    bottom: float
+    middle: float
+
+
+def prepare(scan: BoneScan, turned: bool = False) -> PreparedScan:
+    """Mirror the posterior view onto the anterior, crop to the scanned field, shrink and compress.
+
+    `turned` takes the scan to be upside down, as when the patient went in feet first.
+    """
+    upright = np.s_[::-1, ::-1] if turned else np.s_[:, :]
+    views = {name: survey(to_scalars(image, f"The {name} view")[upright], name) for name, image in scan.views.items()}
+    if not views:
+        raise InputError("The scan has no view; give an anterior or a posterior image, or both.")
+    lead_name, lead = next(iter(views.items()))
+    lead_grid = _seen_from_front(lead_name, lead)
+    grids = {name: lead_grid if view is lead else _aligned(view, lead) for name, view in views.items()}
+    corners = np.concatenate([grids[name].to_world(view.recorded.T) for name, view in views.items()])
+    first, extent = corners.min(0), np.ptp(corners, axis=0)[::-1]
+    step = max(1.0, np.ptp(lead.body[0]) / _WORKING_ROWS)
+    grid = Grid.upright(tuple(np.maximum(extent // step, 2)), step, first + step / 2)
+    bands = [_placed(view.uptake, grids[name], grid) for name, view in views.items()]
+    middle = lead_grid.to_world([0, lead.middle])[0]
+    picture, (top, bottom) = Picture(compressed(np.stack(bands)), grid), lead.body[0]
+    uptake = {name: view.uptake[upright] for name, view in views.items()}
+    return PreparedScan(uptake, {name: g.cropped(upright) for name, g in grids.items()}, picture, top, bottom, middle)
+
+
+def _seen_from_front(name: str, view: View) -> Grid:
+    grid = Grid.upright(view.uptake.shape)
+    return grid if name == "anterior" else grid.cropped(np.s_[:, ::-1])
+
+
+def _aligned(posterior: View, anterior: View) -> Grid:
+    """The posterior view's grid: mirrored, and moved onto the anterior if the detectors or the crops differ."""
+    grid, lead = _seen_from_front("posterior", posterior), _seen_from_front("anterior", anterior)
+    if grid.shape != lead.shape:
+        heights = np.ptp(anterior.body[0]) / np.ptp(posterior.body[0])
+        matrix = grid.matrix * (1 if abs(heights - 1) < 0.04 else heights)
+        head, own_head = ([view.body[0, 0], view.middle] for view in (anterior, posterior))
+        grid = Grid(grid.shape, matrix, lead.to_world(head) - matrix @ own_head)
+    # Both views see one silhouette, so the peak of its cross-correlation gives the offset.
+    coarse = lead.resized(anterior.outline.shape)
+    other = _placed(posterior.outline, grid.resized(posterior.outline.shape), coarse)
+    both = fft.rfft2(np.stack([anterior.outline, other]))
+    correlation = fft.irfft2(both[0] * both[1].conj(), coarse.shape)
+    peak = np.array(np.unravel_index(correlation.argmax(), coarse.shape))
+    shift = (peak + np.array(coarse.shape) // 2) % coarse.shape - np.array(coarse.shape) // 2.0
+    for axis, step in enumerate(np.eye(2, dtype=int)):
+        before, at, after = (correlation[tuple((peak + k * step) % coarse.shape)] for k in (-1, 0, 1))
+        shift[axis] += 0.5 * (after - before) / (2 * at - before - after + 1e-6)
+    return Grid(grid.shape, grid.matrix, grid.origin + coarse.matrix @ shift)
+
+
+def _placed(values: Array, own: Grid, grid: Grid) -> Array:
+    shrunk = Picture(values[None], own).shrunk(grid.spacing[0])
+    to_own = np.linalg.solve(index_to_world(shrunk.grid), index_to_world(grid))
+    return sample_linear(shrunk.bands[0], affine_indices(to_own, grid.shape))

@@ -1,0 +1,87 @@
+"""The skeleton model carried onto one view."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.bonescan.fitting import Fit
+from priorseg.bonescan.frame import LABEL_GRID
+from priorseg.bonescan.model import SkeletonModel
+from priorseg.bonescan.scan import VIEWS
+from priorseg.core.grid import Grid
+from priorseg.core.images import to_image
+from priorseg.core.sampling import sample_linear, sample_nearest
+from priorseg.core.types import Array
+from priorseg.morphon import fields
+from priorseg.morphon.deformation import Deformation, index_to_world
+
+
+@dataclass(frozen=True, eq=False)
+class ViewResult:
+    """One view's results. Every image lies on the grid of `image`, the view as it was given.
+
+    `uptake` is that view bright on black, in units of its tissue level. `deformation` maps the atlas's frame to the
+    view's world. Only the scanned part, `box`, is labelled; `indices` (2, *box) are its pixels' places in LABEL_GRID.
+    """
+
+    name: str
+    image: sitk.Image
+    uptake: Array
+    regions: sitk.Image
+    deformation: Deformation
+    box: tuple[slice, ...]
+    indices: Array
+    model: SkeletonModel
+    atlas_certainty: Array
+
+    @classmethod
+    def of(cls, name: str, fit: Fit, model: SkeletonModel) -> ViewResult:
+        image, in_frame, found = fit.scan.views[name], fit.prepared.grids[name], fit.outcome.deformation
+        own, scanned = Grid.of(image), fit.prepared.picture.grid
+        affine = index_to_world(own) @ np.linalg.solve(index_to_world(in_frame), found.affine)
+        deformation = Deformation(found.grid, found.field, affine)
+        corners = in_frame.to_index(scanned.to_world([[-0.5, -0.5], np.subtract(scanned.shape, 0.5)]))
+        first = np.clip(np.ceil(corners.min(0)), 0, np.subtract(own.shape, 1)).astype(int)
+        box = tuple(map(slice, first, np.maximum(np.ceil(corners.max(0)).astype(int), first + 1)))
+        indices = deformation.fixed_indices(LABEL_GRID, own.cropped(box))
+        regions = _placed(sample_nearest(model.labels[VIEWS.index(name)], indices), box, own)
+        uptake = fit.prepared.views[name]
+        return cls(name, image, uptake, regions, deformation, box, indices, model, fit.outcome.certainty)
+
+    def carried(self, values: Array) -> sitk.Image:
+        """`values` over the atlas, at any resolution, on this view. Floats are interpolated and labels are not."""
+        indices = (self.indices + 0.5) * fields.per_axis(np.divide(values.shape[-2:], LABEL_GRID.shape)) - 0.5
+        sample = sample_linear if values.dtype.kind == "f" else sample_nearest
+        return _placed(sample(values, indices), self.box, Grid.of(self.image))
+
+    @cached_property
+    def organs(self) -> sitk.Image:
+        """Bladder and kidneys, labelled as in ORGANS. They overlie bone, so they are apart from `regions`."""
+        return self.carried(self.model.organs)
+
+    @cached_property
+    def certainty(self) -> sitk.Image:
+        """The Morphon's accumulated certainty; about 1 on average, and higher where the scan guided the atlas."""
+        return self.carried(self.atlas_certainty)
+
+    @cached_property
+    def warped_atlas(self) -> sitk.Image:
+        """The mean scan in this patient's shape, in the units of `uptake`."""
+        return self.carried(np.expm1(self.model.mean.bands[VIEWS.index(self.name)]))
+
+    def from_atlas(self) -> sitk.Transform:
+        """Takes points of the atlas's frame to this view."""
+        return self.deformation.fixed_to_moving()
+
+    def to_atlas(self) -> sitk.Transform:
+        return self.deformation.moving_to_fixed()
+
+
+def _placed(values: Array, box: tuple[slice, ...], grid: Grid) -> sitk.Image:
+    whole = np.zeros((*values.shape[:-2], *grid.shape), values.dtype)
+    whole[(..., *box)] = values
+    return to_image(whole, grid)
