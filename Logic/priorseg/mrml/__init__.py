@@ -1,0 +1,1 @@
+"""Slicer's nodes to images and back, and every job from nodes to nodes. No Qt."""

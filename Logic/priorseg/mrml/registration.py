@@ -1,0 +1,75 @@
+"""Registering two volume nodes."""
+
+from typing import Any
+
+import SimpleITK as sitk
+
+from priorseg.core.errors import InputError
+from priorseg.core.progress import Progress, part
+from priorseg.morphon.registration import register
+from priorseg.mrml.running import compute
+from priorseg.mrml.scene import Node, link, new_outputs, record_status
+from priorseg.mrml.segments import add_segmentation, add_segments, copy_looks, label_layers, mask_from
+from priorseg.mrml.space import node_to_world
+from priorseg.mrml.transforms import add_transform, initial_transform
+from priorseg.mrml.volumes import Placement, add_volume, image_from
+
+
+def register_nodes(
+    fixed_node: Node,
+    moving_node: Node,
+    *,
+    labels_node: Node = None,
+    fixed_mask_node: Node = None,
+    moving_mask_node: Node = None,
+    initial_node: Node = None,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> Node:
+    """A transform node for the moving volume's parent. `settings` are those of `register`.
+
+    It links to `warped`, `certainty`, `inverse` (for the fixed volume's parent) and, with `labels_node`, `labels`.
+    """
+    reading = part(progress, 0, 0.05)
+    fixed, on_fixed = image_from(fixed_node, "The fixed image", reading)
+    moving, on_moving = image_from(moving_node, "The moving image", reading)
+    if fixed_node is moving_node:
+        raise InputError("The fixed and the moving volume are the same; choose two.")
+    fixed_name, moving_name = fixed_node.GetName(), moving_node.GetName()
+    fixed_parent, moving_parent = node_to_world(fixed_node), node_to_world(moving_node)
+    settings["fixed_mask"] = _mask(fixed_mask_node, on_fixed)
+    settings["moving_mask"] = _mask(moving_mask_node, on_moving)
+    if initial_node is not None:
+        settings["initial"] = initial_transform(initial_node, on_fixed, on_moving, moving_parent)
+    layers = [] if labels_node is None else label_layers(labels_node, on_moving.grid, reading)
+
+    def work(report: Progress | None) -> tuple[Any, ...]:
+        found = register(fixed, moving, progress=part(report, 0.05, 0.8), **settings)
+        part(report)(0.8, "Warping")
+        carried = [on_fixed.values(found.warp_labels(on_moving.image(labels))) for labels, _ in layers]
+        measures = {"LeastJacobian": found.least_jacobian, "RoundTripError": found.round_trip_error}
+        return found, found.warped, found.certainty, carried, measures
+
+    found, warped, certainty, carried, measures = compute(work, progress)
+    name = f"{moving_name} to {fixed_name}"
+    with new_outputs(name, fixed_node):
+        node = add_transform(name, found.fixed_to_moving, on_fixed, on_moving, moving_parent)
+        back = f"{fixed_name} to {moving_name}"
+        link(node, "inverse", add_transform(back, found.moving_to_fixed, on_moving, on_fixed, fixed_parent))
+        link(node, "warped", add_volume(f"{moving_name} warped", warped, on_fixed))
+        link(node, "certainty", add_volume(f"{name} certainty", certainty, on_fixed))
+        link(node, "fixed", fixed_node)
+        if layers:
+            segmentation = add_segmentation(f"{labels_node.GetName()} warped", on_fixed.grid, fixed_node)
+            for labels, (_, names) in zip(carried, layers, strict=True):
+                add_segments(segmentation, labels, on_fixed.grid, names)
+            copy_looks(labels_node, segmentation)
+            link(node, "labels", segmentation)
+        record_status(node, found)
+        for measure, value in measures.items():
+            node.SetAttribute(f"PriorSeg.{measure}", f"{value:.2g}")
+    return node
+
+
+def _mask(node: Node, placement: Placement) -> sitk.Image | None:
+    return None if node is None else placement.image(mask_from(node, placement.grid))

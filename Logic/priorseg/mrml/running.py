@@ -1,0 +1,50 @@
+"""Running the numerical part of a job while the calling thread stays free for its progress callback."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import TypeVar
+
+from priorseg.core.errors import Cancelled
+from priorseg.core.progress import Progress
+
+Result = TypeVar("Result")
+HEARTBEAT_SECONDS = 0.04
+
+
+def compute(work: Callable[[Progress | None], Result], progress: Progress | None) -> Result:
+    """Return `work(report)`, which must not touch the scene or Qt.
+
+    With a callback, the work goes to a thread, and `progress` gets its latest report on the calling thread many times
+    a second, however seldom the work reports. So it may redraw a window. If it raises, so does this call, at once;
+    the work then ends at its next report.
+    """
+    if progress is None:
+        return work(None)
+    latest = (0.0, "Working")
+    abandoned = threading.Event()
+    outcome: Future[Result] = Future()
+
+    def report(fraction: float, message: str) -> None:
+        nonlocal latest
+        if abandoned.is_set():
+            raise Cancelled
+        latest = fraction, message
+
+    def run() -> None:
+        try:
+            outcome.set_result(work(report))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    # A daemon, unlike an executor's thread, does not keep Slicer from closing.
+    threading.Thread(target=run, name="priorseg", daemon=True).start()
+    try:
+        while not outcome.done():
+            # Waiting here hands over the GIL, which Slicer's event loop would keep.
+            wait([outcome], HEARTBEAT_SECONDS)
+            progress(*latest)
+        progress(*latest)
+    finally:
+        abandoned.set()
+    return outcome.result()

@@ -1,0 +1,103 @@
+"""Adding nodes to the scene: named, filed in the data tree, and all or none."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import slicer
+
+from priorseg.core.errors import InputError
+
+Node: TypeAlias = Any
+"""A vtkMRMLNode; Slicer's classes have no type stubs."""
+
+STATUS = "PriorSeg.Status"
+REASONS = "PriorSeg.Reasons"
+OUTPUT = "PriorSeg.Output"
+_SECONDS = "PriorSeg.Seconds"
+
+
+def add_node(class_name: str, name: str) -> Node:
+    scene = slicer.mrmlScene
+    return scene.AddNewNodeByClass(class_name, scene.GenerateUniqueName(name))
+
+
+def nodes_of(class_name: str) -> list[Node]:
+    return list(slicer.util.getNodesByClass(class_name))
+
+
+def in_scene(node: Node) -> bool:
+    return node is not None and bool(slicer.mrmlScene.IsNodePresent(node))
+
+
+def require(node: Node, role: str, *class_names: str) -> None:
+    """Refuse an argument that is not a node of one of these classes."""
+    if not (isinstance(node, slicer.vtkMRMLNode) and any(map(node.IsA, class_names))):
+        given = node.GetClassName() if isinstance(node, slicer.vtkMRMLNode) else type(node).__name__
+        raise InputError(f"{role} must be a {' or '.join(class_names)}, not a {given}.")
+
+
+def link(owner: Node, role: str, *nodes: Node) -> None:
+    """Point `owner` at nodes, in a way that survives saving. Nodes deleted while the job ran are left out."""
+    owner.RemoveNodeReferenceIDs(f"PriorSeg.{role}")
+    for node in filter(in_scene, nodes):
+        owner.AddNodeReferenceID(f"PriorSeg.{role}", node.GetID())
+
+
+def all_linked(owner: Node, role: str) -> list[Node]:
+    role = f"PriorSeg.{role}"
+    found = (owner.GetNthNodeReference(role, n) for n in range(owner.GetNumberOfNodeReferences(role)))
+    return [node for node in found if node is not None]
+
+
+def linked(owner: Node, role: str) -> Node:
+    """The first node that `link` named, or None."""
+    return owner.GetNodeReference(f"PriorSeg.{role}") if owner else None
+
+
+def links(owner: Node) -> dict[str, Node]:
+    """Everything that `link` named, by role: a node, or a list where there are several."""
+    roles = (owner.GetNthNodeReferenceRole(n) for n in range(owner.GetNumberOfNodeReferenceRoles()))
+    names = [role.removeprefix("PriorSeg.") for role in roles if role.startswith("PriorSeg.")]
+    found = {name: all_linked(owner, name) for name in names}
+    return {name: nodes[0] if len(nodes) == 1 else nodes for name, nodes in found.items() if nodes}
+
+
+def record_status(node: Node, result: Any) -> None:
+    """Keep a result's `status`, `reasons` and `seconds` as attributes of its node."""
+    node.SetAttribute(STATUS, result.status)
+    node.SetAttribute(REASONS, " ".join(result.reasons))
+    node.SetAttribute(_SECONDS, f"{result.seconds:.2f}")
+
+
+def verdict(node: Node) -> str:
+    """What `record_status` kept, as sentences."""
+    opening = {"ok": "No check raised a doubt.", "review": "Review this result.", "failed": "This result failed."}
+    sentences = opening[node.GetAttribute(STATUS)], node.GetAttribute(REASONS), f"({node.GetAttribute(_SECONDS)} s)"
+    return " ".join(filter(None, sentences))
+
+
+@contextmanager
+def new_outputs(folder_name: str, beside: Node = None) -> Iterator[None]:
+    """File the nodes that the block adds in a folder next to `beside`; remove them again if it fails."""
+    before = set(nodes_of("vtkMRMLNode"))
+    tree = slicer.mrmlScene.GetSubjectHierarchyNode()
+    try:
+        yield
+    except BaseException:
+        for node in nodes_of("vtkMRMLNode"):
+            if node not in before and not node.GetSingletonTag() and in_scene(node):
+                slicer.mrmlScene.RemoveNode(node)
+        raise
+    added = [node for node in nodes_of("vtkMRMLStorableNode") if node not in before]
+    _file(tree, [node for node in added if not node.GetHideFromEditors()], folder_name, beside)
+
+
+def _file(tree: Node, nodes: Sequence[Node], folder_name: str, beside: Node) -> None:
+    item = tree.GetItemByDataNode(beside) if in_scene(beside) else 0
+    parent = tree.GetItemParent(item) if item else tree.GetSceneItemID()
+    if len(nodes) > 1:
+        parent = tree.CreateFolderItem(parent, tree.GenerateUniqueItemName(folder_name))
+    for node in nodes:
+        node.SetAttribute(OUTPUT, "1")
+        tree.CreateItem(parent, node)

@@ -1,0 +1,122 @@
+"""SimpleITK transforms to transform nodes, and back."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import SimpleITK as sitk
+import slicer
+import vtk
+
+from priorseg.core.errors import InputError
+from priorseg.core.types import Array
+from priorseg.morphon.deformation import homogeneous
+from priorseg.mrml.scene import Node, add_node, require
+from priorseg.mrml.space import FLIP, fill_image, ijk_to_ras
+from priorseg.mrml.volumes import Placement
+
+
+def add_transform(
+    name: str,
+    fixed_to_moving: sitk.Transform,
+    fixed: Placement,
+    moving: Placement,
+    moving_to_world: vtk.vtkAbstractTransform | None = None,
+) -> Node:
+    """A node that, as the parent of the moving volume or of anything drawn on it, carries it onto the fixed one.
+
+    `moving_to_world` is the parent that the moving volume had when it was registered. The new node takes its place,
+    so it includes it.
+    """
+    steps: list[Array | vtk.vtkAbstractTransform] = [np.linalg.inv(fixed.frame) @ FLIP]
+    steps += _steps(fixed_to_moving)
+    steps.append(FLIP @ moving.frame)
+    if moving_to_world is not None:
+        linear = vtk.vtkTransform()
+        if slicer.vtkMRMLTransformNode.IsGeneralTransformLinear(moving_to_world, linear):
+            steps.append(np.linalg.inv(slicer.util.arrayFromVTKMatrix(linear.GetMatrix())))
+        else:
+            steps.append(moving_to_world.GetInverse())
+    parts = list(_merged(steps))
+    node = add_node("vtkMRMLTransformNode", name)
+    if len(parts) == 1 and parts[0].IsA("vtkTransform"):
+        node.SetMatrixTransformFromParent(parts[0].GetMatrix())
+        return node
+    chain = vtk.vtkGeneralTransform()
+    chain.PostMultiply()
+    for one in parts:
+        chain.Concatenate(one)
+    node.SetAndObserveTransformFromParent(chain)
+    return node
+
+
+def initial_transform(
+    node: Node, fixed: Placement, moving: Placement, moving_to_world: vtk.vtkAbstractTransform
+) -> sitk.Transform:
+    """Undo `add_transform`, for a linear node."""
+    require(node, "The initial transform", "vtkMRMLTransformNode")
+    from_world, parent = vtk.vtkMatrix4x4(), vtk.vtkTransform()
+    straight = slicer.vtkMRMLTransformNode.IsGeneralTransformLinear(moving_to_world, parent)
+    if not (straight and node.IsTransformToWorldLinear()):
+        raise InputError(
+            f"'{node.GetName()}', or the moving volume's own transform, is not linear; "
+            "apply it to the moving volume instead of naming it as the start."
+        )
+    node.GetMatrixTransformFromWorld(from_world)
+    in_ras = slicer.util.arrayFromVTKMatrix(parent.GetMatrix()) @ slicer.util.arrayFromVTKMatrix(from_world)
+    matrix = np.linalg.inv(moving.frame) @ FLIP @ in_ras @ FLIP @ fixed.frame
+    ndim = fixed.image_grid.ndim
+    return sitk.AffineTransform(matrix[:ndim, :ndim].ravel().tolist(), matrix[:ndim, 3].tolist())
+
+
+def _steps(transform: sitk.Transform) -> Iterator[Array | vtk.vtkAbstractTransform]:
+    """The parts of a transform of 2D or 3D points, in the order in which they act, as maps of 3D points."""
+    transform = transform.Downcast()
+    if isinstance(transform, sitk.CompositeTransform):
+        for n in reversed(range(transform.GetNumberOfTransforms())):
+            yield from _steps(transform.GetNthTransform(n))
+    elif transform.IsLinear():
+        ndim, linear, offset = transform.GetDimension(), np.eye(3), np.zeros(3)
+        offset[:ndim] = transform.TransformPoint([0.0] * ndim)
+        linear[:ndim, :ndim] = (
+            np.array([transform.TransformPoint(x) for x in np.eye(ndim).tolist()]) - offset[:ndim]
+        ).T
+        yield homogeneous(linear, offset)
+    else:
+        yield from (FLIP, _grid_transform(transform.GetDisplacementField()), FLIP)
+
+
+def _grid_transform(field: sitk.Image) -> vtk.vtkAbstractTransform:
+    """A displacement field in LPS as one in RAS."""
+    placement = Placement.of_image(field)
+    shifts, given = np.zeros((*placement.grid.shape, 3)), placement.values(field)
+    shifts[..., : given.shape[-1]] = given * FLIP.diagonal()[: given.shape[-1]]
+    image = vtk.vtkImageData()
+    fill_image(image, shifts)
+    matrix, spacing = slicer.util.arrayFromVTKMatrix(ijk_to_ras(placement.grid)), placement.grid.spacing[::-1]
+    image.SetOrigin(matrix[:3, 3])
+    image.SetSpacing(spacing)
+    transform = slicer.vtkOrientedGridTransform()
+    transform.SetDisplacementGridData(image)
+    transform.SetGridDirectionMatrix(slicer.util.vtkMatrixFromArray(homogeneous(matrix[:3, :3] / spacing, np.zeros(3))))
+    transform.SetInterpolationModeToLinear()
+    return transform
+
+
+def _merged(steps: list[Array | vtk.vtkAbstractTransform]) -> Iterator[vtk.vtkAbstractTransform]:
+    """The same steps with each run of matrices as one VTK transform."""
+    pending = np.eye(4)
+    for step in steps:
+        if isinstance(step, np.ndarray):
+            pending = step @ pending
+            continue
+        if not np.allclose(pending, np.eye(4)):
+            yield _linear(pending)
+        yield step
+        pending = np.eye(4)
+    yield _linear(pending)
+
+
+def _linear(matrix: Array) -> vtk.vtkTransform:
+    transform = vtk.vtkTransform()
+    transform.SetMatrix(matrix.ravel())
+    return transform
