@@ -15,6 +15,11 @@ _HOMES = {
     "train_skeleton": "bonescan.training",
     "read_image": "core.reading",
     "register": "morphon.registration",
+    "OrganSettings": "organ.settings",
+    "segment_organ": "organ.segmentation",
+    "segment_organs": "organ.segmentation",
+    "study_organ": "organ.study",
+    "train_organ": "organ.training",
 }
 __all__ = ["__version__", *_HOMES]
 

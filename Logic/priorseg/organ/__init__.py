@@ -1,0 +1,1 @@
+"""Organs by m-reps: training, Bayesian segmentation and studies."""

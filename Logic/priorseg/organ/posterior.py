@@ -1,0 +1,68 @@
+"""Maximising the posterior of an m-rep given an image (Stough et al., section 3.1)."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from scipy import linalg, optimize
+
+from priorseg.appearance.matches import Match
+from priorseg.appearance.sampling import Volume, sample_depths
+from priorseg.core.types import Array
+from priorseg.mrep.atoms import MRep
+from priorseg.mrep.boundary import LEVEL, implied_boundary
+from priorseg.mrep.geodesics import PER_ATOM, exp_map, spread_derivatives, tip_derivatives
+from priorseg.mrep.topology import neighbour_mean, subdivision, topology
+
+T: dict[str, Any] = {"regions": 100.0, "atom": 0.03, "evals": 12}
+
+
+def nearest_coefficients(base: MRep, basis: Array, points: Array) -> Array:
+    """The probable coefficients of `basis` that bring the spoke tips to the first of the boundary `points`."""
+    coefficients = np.zeros(len(basis))
+    trust = 1 / (0.06 * implied_boundary(base).radius()) ** 2
+    for _ in range(3):
+        tips, derivatives = tip_derivatives(base, coefficients @ basis)
+        rows = basis @ spread_derivatives(base.grid, derivatives).reshape(tips.size, -1).T
+        wanted = (points[: len(tips)] - tips).ravel() + coefficients @ rows
+        coefficients = np.linalg.solve(trust * rows @ rows.T + np.eye(len(basis)), trust * rows @ wanted)
+    return coefficients
+
+
+def atom_basis(mrep: MRep) -> Array:
+    """Directions that change single atoms, each drawing its neighbours along a little."""
+    return T["atom"] * implied_boundary(mrep).radius() * _atoms_with_neighbours(mrep.grid)
+
+
+def maximise(base: MRep, basis: Array, start: Array, image: Volume, match: Match, depth: float) -> Array:
+    """The coefficients of `basis` (K, m·n·11), standard normal a priori, with the highest posterior near `start`."""
+    matrix, owner, depths = subdivision(base.grid, LEVEL)[0], topology(base.grid).owner, sample_depths(depth)
+    # The normals turn little within one call. Holding them still makes the gradient exact and cheap.
+    normals = implied_boundary(exp_map(base, start @ basis)).normals()
+    to_index = np.linalg.inv(image.grid.matrix)
+
+    # In units of how far they move the boundary the directions are alike, and the search takes few steps.
+    tips, derivatives = tip_derivatives(base, start @ basis)
+    outward = np.einsum("vi,vin->vn", normals[: len(tips)], spread_derivatives(base.grid, derivatives)) @ basis.T
+    curvature = T["regions"] / len(tips) / (0.2 * depth) ** 2 * outward.T @ outward + np.eye(len(basis))
+    steps = linalg.solve_triangular(np.linalg.cholesky(curvature), np.eye(len(basis)), lower=True)
+
+    def objective(position: Array) -> tuple[float, Array]:
+        coefficients = start + position @ steps
+        tips, derivatives = tip_derivatives(base, coefficients @ basis)
+        samples, slopes = image.along_with_slopes(matrix @ tips, normals, depths)
+        cost, by_samples = match.cost(samples)
+        by_tips = matrix.T @ np.einsum("ipd,pd->pi", slopes, by_samples) @ to_index
+        by_atoms = np.zeros((base.radii.size, PER_ATOM))
+        np.add.at(by_atoms, owner, np.einsum("vi,vin->vn", by_tips, derivatives))
+        gradient = T["regions"] * basis @ by_atoms.ravel() + 2 * coefficients
+        return T["regions"] * cost + float(coefficients @ coefficients), steps @ gradient
+
+    options = {"maxfun": T["evals"], "ftol": 1e-4}
+    return start + optimize.minimize(objective, 0 * start, jac=True, method="L-BFGS-B", options=options).x @ steps
+
+
+@lru_cache(maxsize=16)
+def _atoms_with_neighbours(grid: tuple[int, int]) -> Array:
+    blend = neighbour_mean(topology(grid).sheet).toarray()
+    return np.kron(np.eye(len(blend)) + blend.T, np.eye(PER_ATOM))

@@ -1,0 +1,109 @@
+"""How well the method does on the user's own contoured cases (Stough et al., section 3.2)."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import permutations
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import ArrayLike
+
+from priorseg.core.errors import InputError
+from priorseg.core.grid import Grid
+from priorseg.core.images import labels_on
+from priorseg.core.metrics import dice, surface_distances
+from priorseg.core.progress import Progress, part, tracked
+from priorseg.organ.inputs import Example
+from priorseg.organ.model import OrganModel
+from priorseg.organ.result import OrganResult
+from priorseg.organ.segmentation import segment_organ
+from priorseg.organ.settings import MATCHES, OrganSettings, checked_match
+from priorseg.organ.training import learn, read_examples
+
+
+@dataclass(frozen=True)
+class StudyRow:
+    """One case under one match. Distances are between the surfaces, in mm."""
+
+    case: str
+    match: str
+    training_cases: int
+    dice: float
+    mean_distance: float
+    distance_95: float
+    start_dice: float  # of the mean shape where the search began
+    fit_dice: float  # of the m-rep fitted to the case's own mask
+    status: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class OrganStudy:
+    """The `rows` of a study, and the `model` of all its cases."""
+
+    rows: list[StudyRow]
+    model: OrganModel
+    sequential: bool
+    as_published: bool
+
+    @property
+    def matches(self) -> list[str]:
+        return list(dict.fromkeys(row.match for row in self.rows))
+
+    def wins(self) -> dict[tuple[str, str], float]:
+        """For each pair of matches, the share of the cases in which the first has the higher Dice."""
+        overlaps = {match: np.array([row.dice for row in self.rows if row.match == match]) for match in self.matches}
+        return {(a, b): float(np.mean(overlaps[a] > overlaps[b])) for a, b in permutations(overlaps, 2)}
+
+
+def study_organ(
+    images: Sequence[sitk.Image],
+    masks: Sequence[sitk.Image],
+    landmarks: Sequence[ArrayLike | None] | None = None,
+    *,
+    ids: Sequence[str] | None = None,
+    sequential: bool = False,
+    matches: Sequence[str] = MATCHES,
+    as_published: bool = False,
+    name: str = "organ",
+    settings: OrganSettings | None = None,
+    on_result: Callable[[str, str, OrganResult], None] | None = None,
+    progress: Progress | None = None,
+) -> OrganStudy:
+    """Segment each case with a model of the others, or, if `sequential`, of the earlier ones alone.
+
+    Nothing of a case's mask reaches the model that segments it. `on_result(id, match, result)` sees every result.
+    """
+    matches = list(dict.fromkeys(checked_match(match) for match in matches))
+    if len(images) < 2:
+        raise InputError("A study needs two or more contoured cases; add more.")
+    examples = read_examples(images, masks, landmarks, ids, part(progress, 0, 0.05))
+    whole = learn(examples, name, settings, part(progress, 0.05, 0.1))
+    rows = []
+    for held_out, model in _folds(examples, name, settings, sequential, part(progress, 0.1, 1)):
+        case, image = ids[held_out] if ids else str(held_out + 1), images[held_out]
+        grid, clicks = Grid.of(image), examples[held_out].landmarks if model.has_landmarks else None
+        truth = labels_on(grid, masks[held_out]) != 0
+        for match in matches:
+            result = segment_organ(image, model, match, clicks, as_published=as_published)
+            found = sitk.GetArrayFromImage(result.labels) > 0
+            scores = dice(found, truth), *surface_distances(found, truth, grid.spacing)
+            limits = dice(result.start.mask(grid), truth), whole.fit_dice[held_out]
+            rows.append(StudyRow(case, match, model.case_count, *scores, *limits, result.status, result.seconds))
+            if on_result:
+                on_result(case, match, result)
+    return OrganStudy(rows, whole, sequential, as_published)
+
+
+def _folds(
+    examples: list[Example], name: str, settings: OrganSettings | None, sequential: bool, progress: Progress
+) -> Iterator[tuple[int, OrganModel]]:
+    model = None
+    for held_out in tracked(range(int(sequential), len(examples)), progress, "Segmenting the cases"):
+        if not sequential:
+            model = learn(examples[:held_out] + examples[held_out + 1 :], name, settings, None)
+        elif model is None:
+            model = learn(examples[:1], name, settings, None)
+        else:
+            model = model.with_example(examples[held_out - 1], model.mean)
+        yield held_out, model

@@ -1,0 +1,76 @@
+"""Training an organ's model from contoured images."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import ArrayLike
+
+from priorseg.core.errors import InputError
+from priorseg.core.progress import Progress, part, tracked
+from priorseg.mrep.boundary import implied_boundary
+from priorseg.mrep.ellipsoid import ellipsoid_mrep
+from priorseg.mrep.fitting import FROM_ELLIPSOID, fit_outline
+from priorseg.mrep.prior import legal_mean
+from priorseg.organ.inputs import Example
+from priorseg.organ.model import OrganModel
+from priorseg.organ.settings import OrganSettings
+from priorseg.organ.template import Template
+
+_PILOT_CASES = 6
+
+
+def train_organ(
+    images: Sequence[sitk.Image],
+    masks: Sequence[sitk.Image],
+    landmarks: Sequence[ArrayLike | None] | None = None,
+    *,
+    name: str = "organ",
+    settings: OrganSettings | None = None,
+    progress: Progress | None = None,
+) -> OrganModel:
+    """Learn an organ's shape prior and image matches from one or more contoured 3D images.
+
+    Each mask is nonzero inside the organ, on any grid. `landmarks` are optional, for each case a (2, 3) array of the
+    base and the apex in LPS mm; a model trained with them can be started from them.
+    """
+    examples = read_examples(images, masks, landmarks, None, part(progress, 0, 0.3))
+    return learn(examples, name, settings, part(progress, 0.3, 1))
+
+
+def read_examples(
+    images: Sequence[sitk.Image],
+    masks: Sequence[sitk.Image],
+    landmarks: Sequence[ArrayLike | None] | None,
+    ids: Sequence[str] | None,
+    progress: Progress | None,
+) -> list[Example]:
+    if isinstance(images, sitk.Image) or isinstance(masks, sitk.Image):
+        raise InputError("The images and masks must be lists, even of one; write [image] and [mask].")
+    if not len(images):
+        raise InputError("There are no images to learn from; give at least one, with its mask.")
+    for what, given in (("masks", masks), ("sets of landmarks", landmarks), ("ids", ids)):
+        if given is not None and len(given) != len(images):
+            raise InputError(f"There are {len(images)} images but {len(given)} {what}; give one for each image.")
+    return [
+        Example.of(images[k], masks[k], None if landmarks is None else landmarks[k], f"case {ids[k] if ids else k + 1}")
+        for k in tracked(range(len(images)), progress, "Reading the cases")
+    ]
+
+
+def learn(
+    examples: Sequence[Example], name: str, settings: OrganSettings | None, progress: Progress | None
+) -> OrganModel:
+    """Fit an ellipsoid's atoms to a few typical cases, and then the mean of those to every case."""
+    radius = float(np.median([example.radius for example in examples]))
+    covariance = np.mean([e.outline.covariance * (radius / e.radius) ** 2 for e in examples], 0)
+    settings = (settings or OrganSettings()).resolved(covariance, radius, hounsfield=examples[0].hounsfield)
+    assert settings.grid is not None
+    ellipsoid = ellipsoid_mrep(covariance, settings.grid)
+    typical = sorted(examples, key=lambda example: float(np.linalg.norm(example.outline.covariance - covariance)))
+    pilots = tracked(typical[:_PILOT_CASES], part(progress, 0, 0.2), "Finding the mean shape")
+    start = legal_mean([fit_outline(ellipsoid, e.outline, FROM_ELLIPSOID).shifted(-e.outline.centre) for e in pilots])
+    model = OrganModel(name, settings, Template.empty(implied_boundary(start).points, radius), ())
+    for example in tracked(examples, part(progress, 0.2, 1), "Fitting the medial model"):
+        model = model.with_example(example, start)
+    return model
