@@ -53,6 +53,17 @@ def metastases(views, truth, rng):
     return _brightened(views, np.stack([front, front[:, ::-1]]), 8), truth
 
 
+def heavy_patient(views, truth, rng):
+    """A wide belly absorbs the trunk's counts and adds its own."""
+    top, height, middle = _body(views)
+    rows, columns = np.indices(views.shape[1:], sparse=True)
+    front = np.sqrt(
+        np.maximum(1 - ((rows - top) / height / 0.2 - 2) ** 2 - ((columns - middle) / height / 0.14) ** 2, 0)
+    )
+    belly = np.stack([front, front[:, ::-1]])
+    return views * (1 - 0.5 * belly) + rng.poisson(0.5 * np.percentile(views, 92) * np.sqrt(belly)), truth
+
+
 def low_counts(views, truth, rng):
     """About one count a pixel in soft tissue."""
     return rng.poisson(views / np.median(views[views > 0.25 * np.percentile(views, 90)])), truth
@@ -103,6 +114,15 @@ def something_else(views, truth, rng):
     return rng.poisson(20 * np.exp(0.6 * blobs / blobs.std()) * outline), truth
 
 
-HARD_PATIENTS = (hot_bladder, injection_site, prosthesis, metastases, low_counts, arms_outside, stops_at_knees)
+HARD_PATIENTS = (
+    hot_bladder,
+    injection_site,
+    prosthesis,
+    metastases,
+    heavy_patient,
+    low_counts,
+    arms_outside,
+    stops_at_knees,
+)
 OTHER_FORMS = (dark_on_light, half_matrix)
 WRONG_INPUTS = (upside_down, swapped_views, mirrored_posterior, spot_view, something_else)

@@ -14,13 +14,13 @@ from priorseg.core.results import Status
 from priorseg.core.separable import resize
 from priorseg.core.types import Array
 
-_LEAST_AGREEMENT = 0.58
-_UNRELATED = 0.4
-_LEAST_PART_AGREEMENT = 0.35
+_LEAST_AGREEMENT = 0.55
+_UNRELATED = 0.35
+_LEAST_PART_AGREEMENT = 0.3
 _MOST_SHAPE_DISTANCE = 3.0
 _LEAST_LIKENESS = -0.4
 _DECISIVE_LIKENESS = 0.4
-_LEAST_MIRRORING = -0.15
+_LEAST_MIRRORING = -0.3
 _STATURES = (600, 2300)  # mm, from the crown to the toes
 _PROPORTIONS = (0.7, 1.4)  # width to height, against the atlas's
 _PARTS = {

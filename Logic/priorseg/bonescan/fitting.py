@@ -17,6 +17,7 @@ from priorseg.core.separable import resize, smooth
 from priorseg.morphon.iteration import Outcome, Stage, run_morphon
 
 CONVINCING_AGREEMENT = 0.6
+_USUAL_AGREEMENT = 0.68
 _STARTS = 3
 
 
@@ -56,7 +57,7 @@ class Fit:
 
 
 def fit_scan(scan: BoneScan, mean: MeanScan, stages: Sequence[Stage]) -> Fit:
-    """The best fit over the likeliest starts. A usual scan convinces at the first, and costs one registration."""
+    """The best fit over the likeliest starts. A usual scan fits well from the first, and costs one registration."""
 
     def best_start(swapped: bool, turned: bool) -> Fit:
         ordered = scan.swapped() if swapped else scan
@@ -65,7 +66,7 @@ def fit_scan(scan: BoneScan, mean: MeanScan, stages: Sequence[Stage]) -> Fit:
         for share in ranked_shares(prepared, fixed)[:_STARTS]:
             outcome = run_morphon(fixed, prepared.picture, stages, extent_start(prepared, share))
             fits.append(Fit(ordered, prepared, mean, outcome, swapped, turned))
-            if fits[-1].convincing:
+            if share == 1 and fits[-1].agreement >= _USUAL_AGREEMENT:  # without the feet, the scale is less sure
                 break
         return max(fits, key=lambda fit: fit.agreement)
 

@@ -22,7 +22,7 @@ from priorseg.morphon.deformation import affine_indices, index_to_world
 from priorseg.morphon.pyramid import Picture
 
 _WORKING_ROWS = 400  # of the body; finer gains nothing
-_HOTTEST = 12.0  # times the tissue level
+_HOTTEST = 5.0  # times the tissue level
 
 
 def compressed(uptake: Array) -> Array:
@@ -60,7 +60,7 @@ def prepare(scan: BoneScan, turned: bool = False) -> PreparedScan:
     grids = {name: lead_grid if view is lead else _aligned(view, lead) for name, view in views.items()}
     corners = np.concatenate([grids[name].to_world(view.recorded.T) for name, view in views.items()])
     first, extent = corners.min(0), np.ptp(corners, axis=0)[::-1]
-    step = max(1.0, np.ptp(lead.body[0]) / _WORKING_ROWS)
+    step = max(1, round(np.ptp(lead.body[0]) / _WORKING_ROWS))
     grid = Grid.upright(tuple(np.maximum(extent // step, 2)), step, first + step / 2)
     bands = [_placed(view.uptake, grids[name], grid) for name, view in views.items()]
     middle = lead_grid.to_world([0, lead.middle])[0]

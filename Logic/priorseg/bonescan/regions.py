@@ -65,7 +65,7 @@ _PARTS = (
     _Part("femoral shaft", "femur", top=900),
     _Part("distal femur", outline=((30, 1135), (135, 1135), (135, 1232), (30, 1232))),
     _Part("lower leg", outline=((25, 1232), (140, 1232), (130, 1580), (25, 1580))),
-    _Part("foot", outline=((15, 1580), (130, 1580), (165, 1705), (5, 1705)), level=0.3),
+    _Part("foot", outline=((42, 1580), (98, 1580), (104, 1635), (132, 1700), (32, 1700), (30, 1625)), level=0),
 )
 _SIDED = [(part, side) for part in _PARTS for side in (("right", "left") if part.paired else ("",))]
 REGIONS = tuple(Region(k, f"{side} {part.name}".strip(), part.group) for k, (part, side) in enumerate(_SIDED, 1))

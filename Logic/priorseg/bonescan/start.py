@@ -9,7 +9,7 @@ from priorseg.core.separable import resize
 from priorseg.morphon.deformation import Deformation, affine_indices, homogeneous, index_to_world
 from priorseg.morphon.pyramid import Picture
 
-_SHARES = np.array([1.0, 0.93, 0.86, 0.8, 0.74, 0.68, 0.63, 0.58, 0.53])
+_SHARES = np.array([1.0, 1.05, 0.95, 0.9, 0.85, 0.8, 0.74, 0.68, 0.63, 0.58, 0.53])
 _WHOLE_BODY_BONUS = 0.03
 _SKETCH = ATLAS_GRID.resized((48, 14))
 

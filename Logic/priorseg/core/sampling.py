@@ -53,11 +53,15 @@ def sample_nearest(values: Array, indices: Array) -> Array:
     """Like `sample_linear` for labels: the nearest element, in the type of `values`."""
     ndim = len(indices)
     bands, shape = values.shape[:-ndim], values.shape[-ndim:]
-    cell = np.rint(indices.reshape(ndim, -1))
-    for axis, n in enumerate(shape):
-        np.clip(cell[axis], 0, n - 1, out=cell[axis])
-    first = _flat_index(cell, [math.prod(shape[axis + 1 :]) for axis in range(ndim)])
-    return values.reshape(*bands, -1).take(first, axis=-1, mode="clip").reshape(*bands, *indices.shape[1:])
+    where, flat = indices.reshape(ndim, -1), values.reshape(*bands, -1)
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(ndim)]
+    result = np.empty((*bands, where.shape[1]), values.dtype)
+    for start in range(0, where.shape[1], _CHUNK):
+        cell = np.rint(where[:, start : start + _CHUNK])
+        for along, n in zip(cell, shape, strict=True):
+            along.clip(0, n - 1, out=along)
+        result[..., start : start + _CHUNK] = flat.take(_flat_index(cell, strides), axis=-1, mode="clip")
+    return result.reshape(*bands, *indices.shape[1:])
 
 
 def _flat_index(cell: Array, strides: Sequence[int]) -> Array:

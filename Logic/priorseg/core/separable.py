@@ -44,7 +44,7 @@ def _along(values: Array, axis: int, length: int, sigma: float) -> Array:
     return result.reshape(*before, length, *after)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=1024)
 def _blocks(old: int, new: int, sigma: float) -> list[tuple[slice, slice, Array]]:
     step = old / new
     width = max(step, 1.0)

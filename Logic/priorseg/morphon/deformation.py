@@ -104,7 +104,7 @@ class Deformation:
         # The inverse is as smooth as the field, so it is solved at the field's resolution and interpolated.
         coarse = moving.with_spacing(moving.spacing / np.minimum(np.linalg.norm(to_field[:-1, :-1], axis=0), 1))
         at = affine_indices(to_field @ np.linalg.solve(index_to_world(moving), index_to_world(coarse)), coarse.shape)
-        inverse = fields.inverted(self.field, self.grid.spacing, at, tolerance=0.03)
+        inverse = fields.inverted(self.field, self.grid.spacing, at, tolerance=0.1)
         indices = affine_indices(np.linalg.solve(index_to_world(fixed), from_moving), moving.shape)
         indices += resize(fields.mixed(np.linalg.solve(fixed.matrix, self.grid.axes), inverse), moving.shape)
         return indices
