@@ -10,3 +10,61 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip("the real data in ../shared is not here")
     return folder
+
+
+@pytest.fixture(scope="session")
+def write_dicom():
+    """write_dicom(path, pixels, **tags): a DICOM file of 16-bit or 8-bit `pixels`, (frames,) rows, columns."""
+    from pydicom.dataset import FileDataset, FileMetaDataset
+    from pydicom.uid import ExplicitVRLittleEndian, generate_uid
+
+    def write(path, pixels, **tags):
+        meta = FileMetaDataset()
+        meta.TransferSyntaxUID = ExplicitVRLittleEndian
+        meta.MediaStorageSOPClassUID = tags.get("SOPClassUID", "1.2.840.10008.5.1.4.1.1.20")
+        dataset = FileDataset("", {}, preamble=bytes(128), file_meta=meta, is_implicit_VR=False)
+        dataset.SOPInstanceUID = meta.MediaStorageSOPInstanceUID = generate_uid()
+        dataset.PatientName, dataset.PatientID, dataset.StudyInstanceUID = "Secret^Name", "SECRET-ID", "1.2.3"
+        dataset.Rows, dataset.Columns = pixels.shape[-2:]
+        if pixels.ndim == 3:
+            dataset.NumberOfFrames = len(pixels)
+        dataset.SamplesPerPixel, dataset.PhotometricInterpretation = 1, "MONOCHROME2"
+        dataset.BitsAllocated = dataset.BitsStored = 8 * pixels.itemsize
+        dataset.HighBit, dataset.PixelRepresentation = 8 * pixels.itemsize - 1, int(pixels.dtype.kind == "i")
+        dataset.add_new("PixelData", "OW", pixels.tobytes())
+        dataset.update(tags)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        dataset.save_as(path)
+        return path
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def write_series(write_dicom):
+    """write_series(folder, image, **tags): a CT series of a SimpleITK volume, with file names out of order."""
+    import SimpleITK as sitk
+
+    def write(folder, image, **tags):
+        values, direction = sitk.GetArrayFromImage(image).astype("int16"), image.GetDirection()
+        common = {
+            "SOPClassUID": "1.2.840.10008.5.1.4.1.1.2",
+            "Modality": "CT",
+            "SeriesInstanceUID": "1.2.3.4",
+            "FrameOfReferenceUID": "1.2.3.5",
+            "ImageOrientationPatient": [round(cosine, 8) for cosine in direction[0::3] + direction[1::3]],
+            "PixelSpacing": [round(size, 6) for size in image.GetSpacing()[1::-1]],
+            "RescaleIntercept": -1024,
+            "RescaleSlope": 1,
+        }
+        return [
+            write_dicom(
+                folder / f"{k % 3}-{k}",
+                pixels + 1024,
+                ImagePositionPatient=[round(x, 5) for x in image.TransformIndexToPhysicalPoint((0, 0, k))],
+                **common | tags,
+            )
+            for k, pixels in enumerate(values)
+        ]
+
+    return write
