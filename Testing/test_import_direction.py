@@ -6,7 +6,7 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "Logic" / "priorseg"
 LAYERS = [
     "core", "morphon", "atlas", "bonescan", "mrep", "appearance", "organ", "models", "report", "batch", "cli",
-    "mrml", "gui",
+    "__main__", "mrml", "gui",
 ]  # fmt: skip
 ONLY_FROM = {"slicer": "mrml", "qt": "gui", "ctk": "gui"}
 

@@ -1,0 +1,5 @@
+"""`python -m priorseg`."""
+
+from priorseg.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Case tables, running many cases, and resuming."""

@@ -1,0 +1,62 @@
+"""Case tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from priorseg.batch.paths import folded, folder_name, locate
+from priorseg.core.errors import InputError
+from priorseg.core.tables import Row, read_table
+from priorseg.core.types import FilePath
+
+SUMMARY_FILE, SHEET_FILE = "summary.csv", "index.html"
+MAX_ID_BYTES = 200
+_FILE_COLUMNS = ("image", "labels", "landmarks", "anterior", "posterior", "anterior_regions", "posterior_regions")
+
+
+@dataclass(frozen=True)
+class Case:
+    """A row of a case table: `files` by column name, and a bone scan's `pixel_size` (mm) and `views`."""
+
+    id: str
+    files: dict[str, Path] = field(default_factory=dict)
+    pixel_size: float | None = None
+    views: str | None = None
+
+    def file(self, column: str) -> Path:
+        if column not in self.files:
+            raise InputError(f"Case {self.id} has nothing in column {column}; fill it in, or remove the row.")
+        return self.files[column]
+
+
+def read_cases(path: FilePath, needs: Sequence[str] = ()) -> list[Case]:
+    """The cases of a table with the columns `id` and `image` or `anterior`, and any others that the job `needs`."""
+    layouts = [("id", first, *needs) for first in (("image",) if needs else ("image", "anterior", "posterior"))]
+    rows = read_table(path, layouts, (*_FILE_COLUMNS, "pixel_size", "views"))
+    if not rows:
+        raise InputError(f"{path} lists no cases; add a row for each under the header.")
+    written = {row.cells[column] for row in rows for column in _FILE_COLUMNS if column in row.cells}
+    paths = locate(written, Path(path).absolute().parent)
+    cases = [_case(row, paths) for row in rows]
+    check_ids(cases, [row.place for row in rows])
+    return cases
+
+
+def check_ids(cases: Sequence[Case], places: Sequence[str] | None = None) -> None:
+    """Refuse ids that could not each have a folder of their own."""
+    seen: set[str] = set()
+    for number, case in enumerate(cases):
+        place, name = places[number] if places else f"Case {number + 1}", folded(folder_name(case.id))
+        if not name:
+            raise InputError(f"{place} has no id; give every case one.")
+        if len(name.encode()) > MAX_ID_BYTES or name in (SUMMARY_FILE, SHEET_FILE):
+            raise InputError(f"{place}: '{case.id[:40]}' cannot name a result's folder; choose another, short id.")
+        if name in seen:
+            raise InputError(f"{place} repeats the id '{case.id}'; give every case its own (letter case aside).")
+        seen.add(name)
+
+
+def _case(row: Row, paths: dict[str, Path]) -> Case:
+    files = {column: paths[row.cells[column]] for column in _FILE_COLUMNS if column in row.cells}
+    pixel_size = row.number("pixel_size") if "pixel_size" in row.cells else None
+    return Case(row.cells.get("id", ""), files, pixel_size, row.cells.get("views"))

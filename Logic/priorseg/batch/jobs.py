@@ -1,0 +1,132 @@
+"""What a batch does with each case. A job is small and can be pickled; each worker loads its models once."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, ClassVar
+
+from priorseg.batch.cases import Case
+from priorseg.batch.loading import bone_scan_of, landmarks_of
+from priorseg.batch.ownership import digest
+from priorseg.core.reading import about, existing, is_series, read_image, read_volume
+from priorseg.core.types import FilePath
+from priorseg.models import load_model
+
+STRUCTURES_FILE = "structures.dcm"
+
+
+class Job(ABC):
+    """Segments one case into a folder."""
+
+    columns: ClassVar[tuple[str, ...]]
+    """The columns of a case whose files the job reads. Reference labels are never among them."""
+
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """Everything besides the case that decides the result. It refuses an unusable model."""
+
+    @abstractmethod
+    def run(self, case: Case, folder: Path) -> None:
+        """Write the case's result, `result.json` included, to an empty folder."""
+
+
+@dataclass(frozen=True)
+class BoneJob(Job):
+    """`segment_bone_scan` with the model in the file `model`, or the shipped one."""
+
+    model: FilePath | None = None
+    regularization: str = "sdm+elastic"
+    pixel_size: float | None = None
+    views: str | None = None
+    columns = ("image", "anterior", "posterior")
+
+    def identity(self) -> dict[str, Any]:
+        return {**asdict(self), "model": self._model().digest}
+
+    def run(self, case: Case, folder: Path) -> None:
+        from priorseg.bonescan.segmentation import segment_bone_scan
+
+        scan = bone_scan_of(case, self.pixel_size, self.views)
+        model = self._model().model
+        with about(next(case.files[column] for column in self.columns if column in case.files)):
+            result = segment_bone_scan(scan, model, self.regularization)
+        result.save(folder)
+
+    def _model(self) -> "_Stored":
+        from priorseg.bonescan.model import SHIPPED_MODEL
+
+        return _stored(self.model or SHIPPED_MODEL, "skeleton")
+
+
+@dataclass(frozen=True)
+class AtlasJob(Job):
+    """`segment_with_atlas` with the atlas in the file `model`."""
+
+    model: FilePath
+    regularization: str = "sdm+elastic"
+    columns = ("image",)
+
+    def identity(self) -> dict[str, Any]:
+        return {**asdict(self), "model": _stored(self.model, "atlas").digest}
+
+    def run(self, case: Case, folder: Path) -> None:
+        from priorseg.atlas.segmentation import segment_with_atlas
+
+        atlas = _stored(self.model, "atlas").model
+        image = (read_volume if atlas.mean_image.GetDimension() == 3 else read_image)(case.file("image"))
+        with about(case.file("image")):
+            result = segment_with_atlas(image, atlas, self.regularization)
+        result.save(folder)
+
+
+@dataclass(frozen=True)
+class OrganJob(Job):
+    """`segment_organs` with the models in these files. A DICOM series also gets a structure set."""
+
+    models: Sequence[FilePath]
+    match: str = "geometric"
+    as_published: bool = False
+    columns = ("image", "landmarks")
+
+    def identity(self) -> dict[str, Any]:
+        return {**asdict(self), "models": [_stored(path, "organ").digest for path in self.models]}
+
+    def run(self, case: Case, folder: Path) -> None:
+        from priorseg.organ.segmentation import segment_organ, segment_organs
+
+        models = [_stored(path, "organ").model for path in self.models]
+        path, landmarks, series = case.file("image"), landmarks_of(case), None
+        if is_series(path):
+            from priorseg.core.dicom import find_series
+
+            series = find_series(path)
+        image = series.read() if series else read_volume(path)
+        with about(path):
+            result = (
+                segment_organs(image, models, self.match, landmarks, as_published=self.as_published)
+                if len(models) > 1
+                else segment_organ(image, models[0], self.match, landmarks, as_published=self.as_published)
+            )
+        if series and result.status != "failed":
+            from priorseg.core.rtstruct_writing import write_rtstruct
+
+            write_rtstruct(result.labels, [model.name for model in models], series, folder / STRUCTURES_FILE)
+        result.save(folder)
+
+
+@dataclass(frozen=True)
+class _Stored:
+    model: Any
+    digest: str
+
+
+def _stored(path: FilePath, kind: str) -> _Stored:
+    status = existing(path).stat()
+    return _load(Path(path).resolve(), kind, status.st_mtime_ns, status.st_size)
+
+
+@lru_cache(maxsize=8)
+def _load(path: Path, kind: str, *_version: int) -> _Stored:
+    return _Stored(load_model(path, kind), digest(path))

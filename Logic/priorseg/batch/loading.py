@@ -1,0 +1,109 @@
+"""The images of a table's cases, each read only when it is asked for, so that training holds one at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+import SimpleITK as sitk
+
+from priorseg.batch.cases import Case
+from priorseg.core.images import finite
+from priorseg.core.labels import read_labels, read_mask
+from priorseg.core.landmarks import read_landmarks
+from priorseg.core.reading import existing, read_image, read_volume
+from priorseg.core.types import Array
+
+if TYPE_CHECKING:
+    from priorseg.bonescan.scan import BoneScan
+
+Item = TypeVar("Item")
+
+
+class Lazy(Sequence[Item]):
+    """`read(case)` for each case, called whenever an item is taken."""
+
+    def __init__(self, cases: Sequence[Case], read: Callable[[Case], Item]) -> None:
+        self._cases, self._read = cases, read
+
+    def __len__(self) -> int:
+        return len(self._cases)
+
+    @overload
+    def __getitem__(self, index: int) -> Item: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Item]: ...
+    def __getitem__(self, index: int | slice) -> Any:
+        return Lazy(self._cases[index], self._read) if isinstance(index, slice) else self._read(self._cases[index])
+
+
+def bone_scan_of(case: Case, pixel_size: float | None = None, views: str | None = None) -> BoneScan:
+    """A case's scan; its own pixel size and views come before those given here."""
+    from priorseg.bonescan.reading import read_bone_scan
+
+    files, size, views = case.files, case.pixel_size or pixel_size, case.views or views
+    if "anterior" not in files and "posterior" not in files:
+        return read_bone_scan(case.file("image"), pixel_size=size, views=views)
+    if "posterior" not in files:
+        return read_bone_scan(files["anterior"], pixel_size=size, views=views or "anterior")
+    return read_bone_scan(files.get("anterior"), files["posterior"], pixel_size=size, views=views)
+
+
+def bone_training_set(
+    cases: Sequence[Case], pixel_size: float | None = None
+) -> tuple[Sequence[BoneScan], Sequence[tuple[sitk.Image | None, sitk.Image | None]]]:
+    """The scans, and per scan the anterior and posterior region labels that the table has."""
+
+    def regions(case: Case, column: str) -> sitk.Image | None:
+        return read_labels(case.files[column]) if column in case.files else None
+
+    _check_present(cases)
+    return (
+        Lazy(cases, lambda case: bone_scan_of(case, pixel_size)),
+        Lazy(cases, lambda case: (regions(case, "anterior_regions"), regions(case, "posterior_regions"))),
+    )
+
+
+def atlas_images(cases: Sequence[Case]) -> Sequence[sitk.Image]:
+    _check_present(cases, "image")
+    return Lazy(cases, lambda case: _showing_something(read_image(case.file("image")), case))
+
+
+def atlas_labels(cases: Sequence[Case]) -> Sequence[sitk.Image]:
+    _check_present(cases, "labels")
+    return Lazy(cases, lambda case: read_labels(case.file("labels")))
+
+
+def organ_training_set(
+    cases: Sequence[Case], label: str | None
+) -> tuple[Sequence[sitk.Image], Sequence[sitk.Image], list[Array | None]]:
+    """Images, masks of the organ that `label` names, and landmarks where the table has them."""
+    _check_present(cases, "image", "labels")
+    by_id = {case.id: case for case in cases}
+
+    @lru_cache(maxsize=1)  # a mask is put on its image's grid, and the two are taken together
+    def image(case_id: str) -> sitk.Image:
+        return _showing_something(read_volume(by_id[case_id].file("image")), by_id[case_id])
+
+    return (
+        Lazy(cases, lambda case: image(case.id)),
+        Lazy(cases, lambda case: read_mask(case.file("labels"), label, image(case.id))),
+        [landmarks_of(case) for case in cases],
+    )
+
+
+def landmarks_of(case: Case) -> Array | None:
+    return read_landmarks(case.files["landmarks"]) if "landmarks" in case.files else None
+
+
+def _check_present(cases: Sequence[Case], *columns: str) -> None:
+    """Report a missing file before the training starts, not minutes into it."""
+    for case in cases:
+        for path in [case.file(column) for column in columns] if columns else case.files.values():
+            existing(path)
+
+
+def _showing_something(image: sitk.Image, case: Case) -> sitk.Image:
+    finite(sitk.GetArrayViewFromImage(image), str(case.file("image")))
+    return image

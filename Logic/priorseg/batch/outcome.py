@@ -1,0 +1,111 @@
+"""Running one case of a batch, unless its result is already there."""
+
+import errno
+import hashlib
+import json
+import shutil
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from priorseg.batch.cases import Case
+from priorseg.batch.jobs import Job
+from priorseg.batch.ownership import Record, check_free, digest, publishing
+from priorseg.core.errors import PriorSegError
+from priorseg.core.reading import source_files
+from priorseg.core.results import RESULT_FILE, write_result
+from priorseg.core.version import __version__
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+_LEAST_ROOM = 2**24  # bytes; a write that failed with less than this left is put down to the disk
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`status` is 'ok', 'review', 'failed' or 'pending'; `measures` are the single numbers and texts in `result.json`.
+
+    `resumed` says that an earlier run made the result, and `saved` that the case's folder holds its labels and picture.
+    """
+
+    id: str
+    status: str
+    reasons: tuple[str, ...] = ()
+    measures: dict[str, float | str] = field(default_factory=dict)
+    resumed: bool = False
+    saved: bool = False
+
+
+def read_outcome(case_id: str, folder: Path) -> Outcome:
+    result = json.loads((folder / RESULT_FILE).read_bytes())
+    named = dict(result)
+    for organ in result.get("organs", []):
+        named |= {f"{organ['name']} {name}": value for name, value in organ.items() if type(value) is float}
+    measures = {name: value for name, value in named.items() if type(value) in (int, float, str) and name != "status"}
+    return Outcome(case_id, result["status"], tuple(result["reasons"]), measures, saved=True)
+
+
+def run_case(job: Job, case: Case, folder: Path) -> Outcome:
+    """Whatever is wrong with the case is in the outcome. Only a disk without room raises, as it stops every case."""
+    try:
+        return _run_or_resume(job, case, folder)
+    except Exception as error:
+        if isinstance(error, OSError) and (
+            error.errno in _NO_ROOM or shutil.disk_usage(folder.parent).free < _LEAST_ROOM
+        ):
+            raise
+        return failure(case.id, error)
+
+
+def failure(case_id: str, error: BaseException) -> Outcome:
+    if isinstance(error, MemoryError):
+        return Outcome(case_id, "failed", ("There was too little memory; use fewer jobs, or crop the image.",))
+    expected = isinstance(error, PriorSegError | OSError)
+    return Outcome(case_id, "failed", (str(error) if expected else f"PriorSeg failed with {error!r}.",))
+
+
+def _run_or_resume(job: Job, case: Case, folder: Path) -> Outcome:
+    started, record = time.perf_counter(), Record.of(folder)
+    try:
+        identity = job.identity()
+        fingerprint = _fingerprint(identity, job, case)
+    except (PriorSegError, OSError) as error:
+        if record.fingerprint is None:
+            return _save_failure(case, error, folder, started)
+        # The input may only be out of reach for now, as on a drive that is not mounted.
+        return Outcome(case.id, "failed", (str(error), "Its folder still holds an earlier run's result."))
+
+    if record.is_whole(folder, fingerprint):
+        changed = record.foreign(folder, record.files)
+        outcome = Outcome(case.id, "review", saved=True) if RESULT_FILE in changed else read_outcome(case.id, folder)
+        if changed:
+            note = (
+                f"{', '.join(changed)} changed after it was written, and is left as it is; delete it to redo the case."
+            )
+            outcome = replace(outcome, status=outcome.status.replace("ok", "review"), reasons=(*outcome.reasons, note))
+        return replace(outcome, resumed=True)
+
+    check_free(folder, record.files)
+    try:
+        with publishing(folder, fingerprint) as staging:
+            job.run(case, staging)
+    except OSError:
+        raise
+    except Exception as error:
+        return _save_failure(case, error, folder, started)
+    return read_outcome(case.id, folder)
+
+
+def _save_failure(case: Case, error: Exception, folder: Path, started: float) -> Outcome:
+    """Without a fingerprint, so that the next run tries again."""
+    outcome = failure(case.id, error)
+    with publishing(folder) as staging:
+        write_result(staging, "failed", outcome.reasons, time.perf_counter() - started, {})
+    return outcome
+
+
+def _fingerprint(identity: dict[str, Any], job: Job, case: Case) -> str:
+    """By content, so that moving the data redoes nothing. A file's name counts too: it may say which view it is."""
+    files = {c: [(f.name, digest(f)) for f in source_files(case.files[c])] for c in job.columns if c in case.files}
+    content = [__version__, type(job).__name__, identity, files, case.pixel_size, case.views]
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]

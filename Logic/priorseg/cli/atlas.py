@@ -1,0 +1,24 @@
+"""`priorseg atlas`."""
+
+from argparse import Namespace
+
+from priorseg.batch.cases import read_cases
+from priorseg.batch.jobs import AtlasJob
+from priorseg.batch.loading import atlas_images, atlas_labels
+from priorseg.cli.outputs import run_job, saving_model
+from priorseg.core.labels import read_label_names
+
+
+def segment(arguments: Namespace) -> int:
+    return run_job(AtlasJob(arguments.model, arguments.regularization), arguments, image=arguments.image)
+
+
+def train(arguments: Namespace) -> int:
+    from priorseg.atlas.training import train_atlas
+
+    cases = read_cases(arguments.cases, ["labels"])
+    images, labels = atlas_images(cases), atlas_labels(cases)
+    names = read_label_names(cases[0].file("labels"))
+    with saving_model(arguments.out) as progress:
+        train_atlas(images, labels, names=names or None, modes=arguments.modes, progress=progress).save(arguments.out)
+    return 0

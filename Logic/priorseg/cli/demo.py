@@ -1,0 +1,84 @@
+"""`priorseg demo`: both methods on synthetic images, with no network and no data."""
+
+from argparse import Namespace
+from pathlib import Path
+
+import SimpleITK as sitk
+
+from priorseg.batch.ownership import publishing
+from priorseg.bonescan.phantom import synthetic_scan_and_labels
+from priorseg.bonescan.segmentation import segment_bone_scan
+from priorseg.cli.console import ProgressBar, say
+from priorseg.core.files import write_csv, write_image
+from priorseg.core.metrics import dice
+from priorseg.core.progress import part
+from priorseg.organ.phantom import BLADDER, PROSTATE, pelvic_phantom
+from priorseg.organ.segmentation import segment_organs
+from priorseg.organ.training import train_organ
+from priorseg.report.pages import element, picture, write_page
+
+_ORGANS = {"bladder": BLADDER, "prostate": PROSTATE}
+_TRAINING_DAYS = 4
+
+
+def run(arguments: Namespace) -> int:
+    out = arguments.out
+    with publishing(out) as staging:
+        page = [element("p", "Every image here is synthetic and shows no patient. Real images are harder.")]
+        for folder, demonstrate in (("bone", _bone), ("pelvis", _pelvis)):
+            summary = demonstrate(out / folder, out / f"{folder}-input")
+            say(summary)
+            page += [element("p", summary), picture(f"{folder}/overlay.png", summary)]
+        write_page("PriorSeg on synthetic images", page, staging / "index.html")
+    say(f"The pictures are in {out / 'index.html'}; the inputs, for trying other commands, are beside it.")
+    return 0
+
+
+def _bone(folder: Path, inputs: Path) -> str:
+    scan, truth = synthetic_scan_and_labels()
+    with publishing(inputs) as staging:
+        for name, image in scan.views.items():
+            write_image(image, staging / f"{name}.nrrd")
+    result = segment_bone_scan(scan)
+    with publishing(folder) as staging:
+        result.save(staging)
+    found = [sitk.GetArrayFromImage(view.regions) for view in result.views.values()]
+    scores = [
+        dice(known == region.label, labels == region.label)
+        for known, labels in zip(truth, found, strict=True)
+        for region in result.regions
+        if (known == region.label).any()
+    ]
+    return (
+        f"Synthetic bone scan: {len(result.regions)} regions in {result.seconds:.2f} s, {result.status}; "
+        f"mean Dice {sum(scores) / len(scores):.3f} against the regions it was drawn from."
+    )
+
+
+def _pelvis(folder: Path, inputs: Path) -> str:
+    *past, today = days = [pelvic_phantom(day + 1) for day in range(_TRAINING_DAYS + 1)]
+    with ProgressBar() as progress:
+        models = [
+            train_organ(
+                [day.image for day in past],
+                [day.mask(label) for day in past],
+                name=name,
+                progress=part(progress, number / 2, (number + 1) / 2),
+            )
+            for number, (name, label) in enumerate(_ORGANS.items())
+        ]
+    with publishing(inputs) as staging:
+        rows = [(f"day{number}", f"day{number}.nrrd", f"day{number}_labels.nrrd") for number in range(1, len(days) + 1)]
+        for day, (_, image_file, labels_file) in zip(days, rows, strict=True):
+            write_image(day.image, staging / image_file)
+            write_image(day.labels, staging / labels_file)
+        write_csv(["id", "image", "labels"], rows[:-1], staging / "cases.csv")
+    results = segment_organs(today.image, models)
+    with publishing(folder) as staging:
+        results.save(staging)
+    found, truth = sitk.GetArrayFromImage(results.labels), sitk.GetArrayFromImage(today.labels)
+    scores = [f"{name} {dice(found == k, truth == label):.3f}" for k, (name, label) in enumerate(_ORGANS.items(), 1)]
+    return (
+        f"Synthetic pelvis: day {len(days)}, learned from the days before, in {results.seconds:.2f} s, "
+        f"{results.status}; Dice {', '.join(scores)}."
+    )

@@ -1,0 +1,105 @@
+"""`priorseg organ`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING
+
+from priorseg.batch.cases import read_cases
+from priorseg.batch.jobs import OrganJob
+from priorseg.batch.loading import organ_training_set
+from priorseg.batch.ownership import check_free, publishing
+from priorseg.batch.paths import folder_name
+from priorseg.cli.console import ProgressBar, say
+from priorseg.cli.outputs import run_job, saving_model
+from priorseg.core.progress import part, tracked
+from priorseg.core.reading import about
+from priorseg.models import load_model
+from priorseg.organ.settings import MATCHES, OrganSettings
+
+if TYPE_CHECKING:
+    from priorseg.organ.result import OrganResult
+
+
+def segment(arguments: Namespace) -> int:
+    job = OrganJob(tuple(arguments.model), arguments.match, arguments.as_published)
+    return run_job(job, arguments, image=arguments.image, landmarks=arguments.landmarks)
+
+
+def train(arguments: Namespace) -> int:
+    from priorseg.organ.training import learn, read_examples
+
+    settings, cases = _settings(arguments), read_cases(arguments.cases, ["labels"])
+    images, masks, landmarks = organ_training_set(cases, arguments.label)
+    with saving_model(arguments.out) as progress:
+        examples = read_examples(images, masks, landmarks, [case.id for case in cases], part(progress, 0, 0.3))
+        model = learn(examples, _name(arguments), settings, part(progress, 0.3, 1))
+        replace(model, label=arguments.label).save(arguments.out)
+    _report_fits([case.id for case in cases], model.fit_dice)
+    return 0
+
+
+def update(arguments: Namespace) -> int:
+    model, cases = load_model(arguments.model, "organ"), read_cases(arguments.cases, ["labels"])
+    images, masks, landmarks = organ_training_set(cases, arguments.label or model.label)
+    with saving_model(arguments.out) as progress:
+        for index in tracked(range(len(cases)), progress, "Adding the cases"):
+            image, mask = images[index], masks[index]
+            with about(cases[index].file("image")):
+                model = model.with_case(image, mask, landmarks[index])
+        model.save(arguments.out)
+    _report_fits([case.id for case in cases], model.fit_dice[-len(cases) :])
+    return 0
+
+
+def study(arguments: Namespace) -> int:
+    from priorseg.organ.study import study_organ
+    from priorseg.report.figures import require_plotting
+    from priorseg.report.organ_study import STUDY_FILES, summary_lines, write_organ_study
+
+    require_plotting()
+    settings, cases = _settings(arguments), read_cases(arguments.cases, ["labels"])
+    images, masks, landmarks = organ_training_set(cases, arguments.label)
+    check_free(arguments.out, STUDY_FILES)
+
+    def place(case_id: str, match: str) -> str:
+        return f"{match}/{folder_name(case_id)}"
+
+    def save(case_id: str, match: str, result: OrganResult) -> None:
+        with publishing(arguments.out / place(case_id, match)) as staging:
+            result.save(staging)
+
+    with ProgressBar() as progress:
+        found = study_organ(
+            images,
+            masks,
+            landmarks,
+            ids=[case.id for case in cases],
+            sequential=arguments.sequential,
+            matches=tuple(match for match in MATCHES if match in (arguments.match or MATCHES)),
+            as_published=arguments.as_published,
+            name=_name(arguments),
+            settings=settings,
+            on_result=save,
+            progress=progress,
+        )
+    with publishing(arguments.out) as staging:
+        write_organ_study(found, staging, place)
+    say("\n".join([*summary_lines(found), f"The report is {arguments.out / 'report.html'}"]))
+    return int(any(row.status == "failed" for row in found.rows))
+
+
+def _settings(arguments: Namespace) -> OrganSettings:
+    chosen = {setting.name: getattr(arguments, setting.name) for setting in fields(OrganSettings)}
+    return OrganSettings(**{name: value for name, value in chosen.items() if value is not None})
+
+
+def _name(arguments: Namespace) -> str:
+    label = arguments.label or ""
+    return str(arguments.name or (label if any(map(str.isalpha, label)) else f"organ {label}".strip()))
+
+
+def _report_fits(ids: list[str], fits: list[float]) -> None:
+    say("Dice of the medial model fitted to each mask:")
+    say("\n".join(f"  {case_id}  {dice:.3f}" for case_id, dice in zip(ids, fits, strict=True)))

@@ -1,0 +1,75 @@
+"""What the commands share: running a job on one image or a table, and saving without overwriting others' files."""
+
+import zipfile
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from priorseg.batch.cases import SHEET_FILE, Case
+from priorseg.batch.jobs import Job
+from priorseg.batch.outcome import Outcome, read_outcome
+from priorseg.batch.ownership import publishing
+from priorseg.cli.console import ProgressBar, say, warn
+from priorseg.core.errors import InputError
+
+
+def run_job(job: Job, arguments: Namespace, **files: Path | None) -> int:
+    """Segment the table in `--cases`, or else the one case made of `files`."""
+    given = {column: path for column, path in files.items() if path is not None}
+    if arguments.cases is None:
+        with publishing(arguments.out) as staging:
+            job.run(Case("", given), staging)
+        return report_result(arguments.out)
+    for column in given:
+        raise InputError(f"--{column} is for one image; with --cases, put the files in a column named {column}.")
+    return _run_table(job, arguments)
+
+
+def report_result(folder: Path) -> int:
+    """Print the status in a folder's result.json, and return the exit status for it."""
+    outcome = read_outcome("", folder)
+    say("\n  ".join([f"{outcome.status}: results are in {folder}", *outcome.reasons]))
+    return int(outcome.status == "failed")
+
+
+@contextmanager
+def saving_model(path: Path) -> Iterator[ProgressBar]:
+    """Check, before the training in the block, that its model will replace nothing but a model."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; give --out a file's name, such as {path / 'model.priorseg'}.")
+    if path.exists() and path.stat().st_size and not _is_model(path):
+        raise InputError(f"{path} exists and is not a PriorSeg model; choose another name for --out.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with ProgressBar() as progress:
+        yield progress
+    say(f"The model is in {path}")
+
+
+def _is_model(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive, archive.open("metadata.json") as header:
+            return b'"priorseg"' in header.read(100)
+    except (zipfile.BadZipFile, KeyError):
+        return False
+
+
+def _run_table(job: Job, arguments: Namespace) -> int:
+    from priorseg.batch.running import run_batch
+
+    with ProgressBar() as progress:
+
+        def report_failure(outcome: Outcome) -> None:
+            if outcome.status == "failed":
+                progress.clear()
+                warn(f"{outcome.id} failed: {' '.join(outcome.reasons)}")
+
+        outcomes = run_batch(
+            job, arguments.cases, arguments.out, jobs=arguments.jobs, progress=progress, on_outcome=report_failure
+        )
+    counts, resumed = Counter(outcome.status for outcome in outcomes), sum(outcome.resumed for outcome in outcomes)
+    earlier = f" ({resumed} from an earlier run)" if resumed else ""
+    say(f"{counts['ok']} ok, {counts['review']} to review, {counts['failed']} failed{earlier}.")
+    say(f"Look through them in {arguments.out / SHEET_FILE}")
+    return int(counts["failed"] > 0)

@@ -1,0 +1,201 @@
+"""The commands and their options. This imports nothing numerical, so that `--help` answers at once."""
+
+import argparse
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from priorseg.core.version import __version__
+
+REGULARIZATIONS = ("affine", "elastic", "sdm", "sdm+elastic")
+REGISTRATION_KINDS = ("rigid", "affine", "elastic")
+MATCHES = ("global", "clustered", "geometric")
+
+_BONE_TABLE = "id,anterior,posterior[,pixel_size] or id,image"
+_EXIT_STATUS = "Exit status: 0 every case done (review included), 1 some case failed, 2 wrong usage or unusable input."
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """Each command sets `run` to the module in this folder and the function that carry it out."""
+    parser = argparse.ArgumentParser(
+        prog="priorseg",
+        description="Segment medical images from priors learned on a few examples. For research use only.",
+        epilog=f"Try 'priorseg demo --out demo'. {_EXIT_STATUS}",
+    )
+    parser.add_argument("--version", action="version", version=f"PriorSeg {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    demo = _command(commands, "demo", "demo.run", "segment a synthetic bone scan and a synthetic pelvis")
+    demo.add_argument("--out", type=Path, default=Path("priorseg-demo"), metavar="DIR", help="default: priorseg-demo")
+    _bone(_group(commands, "bone", "whole-body bone scans: segment, train, study, compare"))
+    _register(commands)
+    _atlas(_group(commands, "atlas", "label images from an atlas of your own: train, segment, study"))
+    _organ(_group(commands, "organ", "outline organs with a medial model: train, segment, update, study"))
+    return parser
+
+
+def _bone(commands: Any) -> None:
+    segment = _command(commands, "segment", "bone.segment", "label the skeleton and find hot spots")
+    _image_or_cases(segment, "SCAN", "a DICOM file, a folder or a picture; of two, the anterior view", _BONE_TABLE)
+    segment.add_argument("posterior", nargs="?", type=Path, metavar="POSTERIOR", help="the view from behind")
+    segment.add_argument("--model", type=Path, metavar="M", help="a skeleton model (default: the shipped one)")
+    _regularization(segment)
+    _pixel_size(segment)
+    segment.add_argument("--views", metavar="V[,V]", help="each frame's view in turn, such as posterior,anterior")
+
+    train = _command(commands, "train", "bone.train", "build a skeleton model from scans")
+    _cases_to(train, f"{_BONE_TABLE}, and anterior_regions,posterior_regions where there are masks", "MODEL")
+    _pixel_size(train)
+    _modes(train)
+
+    study = _command(commands, "study", "bone.study", "measure how many scans and modes a model needs")
+    _cases_to(study, _BONE_TABLE, "DIR")
+    _pixel_size(study)
+
+    compare = _command(commands, "compare", "bone.compare", "compare two results of one patient")
+    compare.add_argument("earlier", type=Path, metavar="EARLIER_RESULT", help="a folder that 'bone segment' wrote")
+    compare.add_argument("later", type=Path, metavar="LATER_RESULT", help="the same for a later scan")
+    _out(compare, "DIR")
+
+
+def _register(commands: Any) -> None:
+    register = _command(commands, "register", "register.run", "register two 2D or 3D images")
+    register.add_argument("fixed", type=Path, metavar="FIXED", help="the image that stays")
+    register.add_argument("moving", type=Path, metavar="MOVING", help="the image that is warped onto it")
+    _out(register, "DIR")
+    register.add_argument("--labels", type=Path, metavar="FILE", help="the moving image's labels, to warp too")
+    register.add_argument("--regularization", choices=REGISTRATION_KINDS, default="elastic", help="default: elastic")
+    for image in ("fixed", "moving"):
+        register.add_argument(f"--{image}-mask", type=Path, metavar="FILE", help=f"where the {image} image counts")
+    register.add_argument("--initial", type=Path, metavar="FILE", help="a start, from fixed to moving points")
+    register.add_argument("--resolution", type=_positive(float), metavar="MM", help="the finest working voxel")
+    register.add_argument("--stiffness", type=_positive(float), default=1.0, metavar="S", help="above 1 is smoother")
+
+
+def _atlas(commands: Any) -> None:
+    train = _command(commands, "train", "atlas.train", "build an atlas and its deformation model")
+    _cases_to(train, "id,image,labels", "MODEL")
+    _modes(train)
+
+    segment = _command(commands, "segment", "atlas.segment", "label images with an atlas")
+    _image_or_cases(segment, "IMAGE", "an image file or a DICOM folder", "id,image")
+    segment.add_argument("--model", type=Path, required=True, metavar="M", help="the atlas")
+    _regularization(segment)
+
+    study = _command(commands, "study", "atlas.study", "measure how many images and modes an atlas needs")
+    _cases_to(study, "id,image[,labels]", "DIR")
+
+
+def _organ(commands: Any) -> None:
+    training_table = "id,image,labels[,landmarks]"
+    train = _command(commands, "train", "organ.train", "learn an organ's shape and appearance")
+    _cases_to(train, training_table, "MODEL")
+    _label(train)
+    _organ_settings(train)
+
+    segment = _command(commands, "segment", "organ.segment", "outline one or more organs")
+    _image_or_cases(segment, "IMAGE", "a 3D image file, or a DICOM series' folder or slice", "id,image[,landmarks]")
+    segment.add_argument(
+        "--model", type=Path, action="append", required=True, metavar="M", help="once per organ, labelled 1, 2, ..."
+    )
+    segment.add_argument("--landmarks", type=Path, metavar="FILE", help="base and apex: .mrk.json, .fcsv or CSV")
+    segment.add_argument("--match", choices=MATCHES, default="geometric", help="default: geometric")
+    _as_published(segment)
+
+    update = _command(commands, "update", "organ.update", "add cases to a model")
+    update.add_argument("--model", type=Path, required=True, metavar="M", help="the model so far")
+    _cases_to(update, f"{training_table}, of the new cases alone", "MODEL")
+    _label(update)
+
+    study = _command(commands, "study", "organ.study", "leave each case out in turn, and compare the matches")
+    _cases_to(study, training_table, "DIR")
+    _label(study)
+    study.add_argument("--sequential", action="store_true", help="train on the rows above each case only")
+    study.add_argument("--match", choices=MATCHES, action="append", help="once per match (default: all three)")
+    _as_published(study)
+    _organ_settings(study)
+
+
+def _group(commands: Any, name: str, summary: str) -> Any:
+    group = commands.add_parser(name, help=summary, description=summary)
+    return group.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+
+def _command(commands: Any, name: str, run: str, summary: str) -> argparse.ArgumentParser:
+    command: argparse.ArgumentParser = commands.add_parser(name, help=summary, description=summary, epilog=_EXIT_STATUS)
+    command.set_defaults(run=run)
+    return command
+
+
+def _out(command: argparse.ArgumentParser, kind: str) -> None:
+    purpose = {"DIR": "the folder for the results", "MODEL": "the model file to write, such as name.priorseg"}[kind]
+    command.add_argument("--out", type=Path, required=True, metavar=kind, help=purpose)
+
+
+def _cases_to(command: argparse.ArgumentParser, columns: str, kind: str) -> None:
+    command.add_argument("--cases", type=Path, required=True, metavar="CSV", help=f"a table of {columns}")
+    _out(command, kind)
+
+
+def _image_or_cases(command: argparse.ArgumentParser, name: str, forms: str, columns: str) -> None:
+    source = command.add_mutually_exclusive_group(required=True)
+    source.add_argument("image", nargs="?", type=Path, metavar=name, help=forms)
+    source.add_argument("--cases", type=Path, metavar="CSV", help=f"a table of {columns}; run it again to resume")
+    _out(command, "DIR")
+    command.add_argument("--jobs", type=_positive(int), default=1, metavar="N", help="cases at a time (default: 1)")
+
+
+def _regularization(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--regularization", choices=REGULARIZATIONS, default="sdm+elastic", help="default: sdm+elastic"
+    )
+
+
+def _pixel_size(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--pixel-size", type=_positive(float), metavar="MM", help="in place of the files' own")
+
+
+def _modes(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--modes", type=_positive(int), default=30, metavar="N", help="of deformation (default: 30)")
+
+
+def _label(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--label",
+        metavar="N[,N]",
+        help="label values, or names of segments or RTSTRUCT regions, merged into one organ; "
+        "not needed where the files hold one organ alone",
+    )
+
+
+def _as_published(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--as-published", action="store_true", help="turn off what PriorSeg adds to the paper")
+
+
+def _organ_settings(command: argparse.ArgumentParser) -> None:
+    settings = command.add_argument_group("model settings (by default chosen from the organ's size and shape)")
+    settings.add_argument("--name", help="the organ's name in results")
+    settings.add_argument("--grid", type=_grid, metavar="RxC", help="rows and columns of atoms, such as 5x6")
+    settings.add_argument("--depth", type=_positive(float), metavar="MM", help="sampled on each side of the boundary")
+    settings.add_argument("--patch-radius", type=_positive(float), metavar="MM", help="of each local region")
+    settings.add_argument("--density", type=int, metavar="N", help="subdivisions that place the patches (default: 1)")
+    settings.add_argument("--clusters", type=_positive(int), metavar="K", help="exterior region types (default: 2)")
+    settings.add_argument("--modality", choices=("auto", "ct", "mr"), type=str.lower, help="default: auto")
+
+
+def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        value = kind(text.replace(",", "."))
+        if not 0 < value < math.inf:
+            raise argparse.ArgumentTypeError(f"must be above zero, not {text}")
+        return value
+
+    return number
+
+
+def _grid(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d+)\s*[xX,]\s*(\d+)", text)
+    if not found:
+        raise argparse.ArgumentTypeError(f"write rows and columns as 5x6, not {text}")
+    return int(found[1]), int(found[2])

@@ -1,0 +1,37 @@
+"""`priorseg register`."""
+
+from argparse import Namespace
+
+from priorseg.batch.ownership import publishing
+from priorseg.cli.console import ProgressBar
+from priorseg.cli.outputs import report_result
+from priorseg.core.labels import read_labels
+from priorseg.core.reading import about, read_image
+from priorseg.morphon.registration import register
+from priorseg.morphon.transforms import read_transform
+
+
+def run(arguments: Namespace) -> int:
+    fixed, moving = read_image(arguments.fixed), read_image(arguments.moving)
+    labels, fixed_mask, moving_mask = (
+        None if path is None else read_labels(path)
+        for path in (arguments.labels, arguments.fixed_mask, arguments.moving_mask)
+    )
+    initial = None if arguments.initial is None else read_transform(arguments.initial)
+    pair = f"{arguments.fixed} (fixed) with {arguments.moving} (moving)"
+    with publishing(arguments.out) as staging, ProgressBar() as progress:
+        with about(pair):
+            found = register(
+                fixed,
+                moving,
+                fixed_mask=fixed_mask,
+                moving_mask=moving_mask,
+                initial=initial,
+                regularization=arguments.regularization,
+                resolution=arguments.resolution,
+                stiffness=arguments.stiffness,
+                progress=progress,
+            )
+        with about(arguments.labels or pair):
+            found.save(staging, labels)
+    return report_result(arguments.out)

@@ -1,0 +1,32 @@
+"""Figures through matplotlib's objects alone: pyplot would pick a window system, which Slicer does not have."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+from priorseg.core.files import atomic
+from priorseg.core.types import FilePath
+
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#000000", "#f0e442", "#999999", "#882255")
+"""Distinct with any colour vision."""
+
+
+def require_plotting() -> None:
+    """Raise ModuleNotFoundError now, and not after the study that is to be plotted."""
+    import_module("matplotlib")
+
+
+@contextmanager
+def figure(path: FilePath, panels: int, *, share_y: bool = False) -> Iterator[Any]:
+    """Yield a row of axes, and save the figure after the block."""
+    from matplotlib.figure import Figure
+
+    drawing = Figure(figsize=(max(6.0, 4.4 * panels), 3.8), layout="constrained")
+    axes = drawing.subplots(1, panels, squeeze=False, sharey=share_y)[0]
+    for panel in axes:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.set_prop_cycle(color=COLOURS)
+    yield axes
+    with atomic(path) as temporary:
+        drawing.savefig(temporary, dpi=110)

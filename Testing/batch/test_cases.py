@@ -1,0 +1,74 @@
+import unicodedata
+
+import pytest
+
+from priorseg import InputError, read_cases
+from priorseg.batch.paths import folder_name
+
+FOLDER = "données 1"
+CLEAN = f"id,image,pixel_size\n007,{FOLDER}/a.dcm,2.4\nb 2,{FOLDER}/b.dcm,\n"
+FORMS = {
+    "clean": CLEAN,
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace("2.4", "2,4"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "letter case": CLEAN.replace("id,image,pixel_size", "ID,Image,Pixel Size").replace("a.dcm", "A.DCM"),
+    "blank rows": CLEAN.replace("\n", "\r\n\r\n,,\r\n  \r\n"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "title": "Bone scans, 2026; draft\n\nexported,today\n" + CLEAN,
+    "Excel's separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "backslashes": CLEAN.replace("/", "\\").replace(FOLDER, f".\\{FOLDER}"),
+    "another machine's drive": CLEAN.replace(FOLDER, f"D:\\Users\\me\\study\\{FOLDER}").replace("/", "\\"),
+    "spaces and quotes": f'id , image, pixel_size,\n "007", "{FOLDER}/a.dcm" , 2.4 mm,\nb 2 ,{FOLDER}/b.dcm\n',
+    "other columns": f'notes,image,id,pixel_size\n"a;\nb",{FOLDER}/a.dcm,007,2.4\n,{FOLDER}/b.dcm,b 2,\nend\n',
+    "decomposed accents": unicodedata.normalize("NFD", CLEAN),
+}
+
+
+@pytest.mark.parametrize("stored_as", ["NFC", "NFD"])
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_clean_tables_cases(tmp_path, form, stored_as):
+    data = tmp_path / unicodedata.normalize(stored_as, FOLDER)
+    data.mkdir()
+    for name in ("a.dcm", "b.dcm"):
+        (data / name).write_text(name)
+    (tmp_path / "cases.csv").write_bytes(FORMS[form].encode())
+    found = [(case.id, case.file("image").read_text(), case.pixel_size) for case in read_cases(tmp_path / "cases.csv")]
+    assert found == [("007", "a.dcm", 2.4), ("b 2", "b.dcm", None)]
+
+
+def test_two_lost_paths_never_land_on_one_file(tmp_path):
+    (tmp_path / "ct.nrrd").touch()
+    (tmp_path / "cases.csv").write_text("id,image\n1,Q:\\s\\one\\ct.nrrd\n2,Q:\\s\\two\\ct.nrrd\n")
+    assert not any(case.file("image").exists() for case in read_cases(tmp_path / "cases.csv"))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "is empty"),
+        (b"id,image\n", "no cases"),
+        (b"case,file\n1,a\n", "starts with 'case, file'.*id, image"),
+        (b"id,image\nA,a\na,b\n", "line 3 repeats the id"),
+        (b"id,image\n,a\n", "line 2 has no id"),
+        (b"id,image\nsummary.csv,a\n", "cannot name"),
+        (b"id,image,Image\n1,a,b\n", "two columns"),
+        (b"id,image,pixel_size\n1,a,2,4\n", "more cells"),
+        (b"id,image,pixel_size\n1,a,big\n", "'big'.*not a number"),
+        (b'id,image\n1,"a\n2,b\n', "close the quote"),
+        ("id,image\né,a\n".encode("cp1252"), "CSV UTF-8"),
+        ("id,image\n1,a\n".encode("utf-16"), "CSV UTF-8"),
+    ],
+)
+def test_an_unusable_table_names_its_cause(tmp_path, content, cause):
+    (tmp_path / "cases.csv").write_bytes(content)
+    with pytest.raises(InputError, match=rf"cases\.csv.*{cause}"):
+        read_cases(tmp_path / "cases.csv")
+
+
+def test_ids_stay_inside_the_output_folder_and_apart(tmp_path):
+    ids = ["..", ".", "../x", "/etc/x", "C:\\x", "a/b", "a%2Fb", "NUL", "con.txt", "x.", ".priorseg-lock", "a\tb"]
+    names = [folder_name(case_id) for case_id in ids]
+    assert len(set(names)) == len(ids) and all(map(str.__ne__, names, ids))
+    assert all((tmp_path / name).resolve().parent == tmp_path.resolve() for name in names)
+    assert folder_name("007 é-1.2") == "007 é-1.2"
