@@ -28,8 +28,7 @@ class MeanScan:
 
     @cached_property
     def _pictures(self) -> dict[tuple[str, ...], Picture]:
-        alone = {(view,): Picture(self.bands[k : k + 1], ATLAS_GRID) for k, view in enumerate(VIEWS)}
-        return {VIEWS: Picture(self.bands, ATLAS_GRID), **alone}
+        return {VIEWS[kept]: Picture(self.bands[kept], ATLAS_GRID) for kept in (slice(2), slice(1), slice(1, 2))}
 
     def picture(self, views: Iterable[str]) -> Picture:
         """The fixed picture for a scan with these views."""

@@ -88,7 +88,7 @@ def draw_regions(groups: Array, mean: Array) -> Array:
             bone = _bone(brightness, part)
             inside = (groups == 0) & (bone if side == "left" else bone[:, ::-1])
         else:
-            on_side = {"left": x > 0, "right": x < 0, "": True}[side]
+            on_side = {"left": x, "right": -x, "": np.ones_like(x)}[side] > 0
             inside = (groups == GROUPS.index(part.group) + 1) & (y > part.top) & on_side
         labels[inside] = region.label
     return np.stack([_without_slivers(view, view_groups) for view, view_groups in zip(labels, groups, strict=True)])
@@ -104,7 +104,7 @@ def draw_organs() -> Array:
 
 
 def _bone(brightness: Array, part: _Part) -> Array:
-    zone = Image.new("1", LABEL_GRID.shape[::-1])
+    zone = Image.new("1", list(LABEL_GRID.shape[::-1]))
     ImageDraw.Draw(zone).polygon([(column, row) for row, column in LABEL_GRID.to_index(part.outline)], fill=1)
     within = brightness * np.asarray(zone)
     ridge = np.maximum(within.max(1, keepdims=True), 0.5 * within.max())

@@ -72,4 +72,4 @@ def _span(present: Array, bridge: int) -> tuple[int, int]:
     if not len(where):
         return 0, len(present)
     run = max(np.split(where, np.flatnonzero(np.diff(where) > bridge + 1) + 1), key=len)
-    return run[0], run[-1] + 1
+    return int(run[0]), int(run[-1]) + 1

@@ -44,7 +44,7 @@ class ViewResult:
         own, scanned = Grid.of(image), fit.prepared.picture.grid
         affine = index_to_world(own) @ np.linalg.solve(index_to_world(in_frame), found.affine)
         deformation = Deformation(found.grid, found.field, affine)
-        corners = in_frame.to_index(scanned.to_world([[-0.5, -0.5], np.subtract(scanned.shape, 0.5)]))
+        corners = in_frame.to_index(scanned.to_world(np.array([(0, 0), scanned.shape]) - 0.5))
         first = np.clip(np.ceil(corners.min(0)), 0, np.subtract(own.shape, 1)).astype(int)
         box = tuple(map(slice, first, np.maximum(np.ceil(corners.max(0)).astype(int), first + 1)))
         indices = deformation.fixed_indices(LABEL_GRID, own.cropped(box))
@@ -83,5 +83,5 @@ class ViewResult:
 
 def _placed(values: Array, box: tuple[slice, ...], grid: Grid) -> sitk.Image:
     whole = np.zeros((*values.shape[:-2], *grid.shape), values.dtype)
-    whole[(..., *box)] = values
+    whole[..., box[0], box[1]] = values
     return to_image(whole, grid)
