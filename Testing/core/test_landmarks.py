@@ -21,7 +21,7 @@ FORMS = {
     "ras.mrk.json": markups(("", [-1.5, 2, 30]), ("", [-4, -5, -6.25]), coordinateSystem="RAS"),
     "microns.json": markups(("", [1500, -2000, 30000]), ("", [4000, 5000, -6250]), coordinateUnits="um"),
     "old.fcsv": "# CoordinateSystem = 0\n1,-4,-5,-6.25,0,0,0,1,1,1,0,apex,,\n2,-1.5,2,30,0,0,0,1,1,1,0,base,,\n",
-    "new.fcsv": "# CoordinateSystem = LPS\r\n1,1.5,-2,30,0,0,0,1,1,1,0,F-1,,\r\n\r\n2,4,5,-6.25,0,0,0,1,1,1,0,F-2,,\r\n",
+    "new.fcsv": "# CoordinateSystem = LPS\r\n1,1.5,-2,30,0,0,0,1,1,1,0,a,,\r\n\r\n2,4,5,-6.25,0,0,0,1,1,1,0,b,,\r\n",
     "slicer.csv": "label,r,a,s,defined\nbase,-1.5,2,30,1\nunset,0,0,0,0\napex,-4,-5,-6.25,1\n",
     "sheet.csv": "\ufeffPoints of day 3;;;\n\nName;X;Y;Z\nAPEX;4;5;-6,25\n;;;\nBase;1,5;-2;30\n",
 }

@@ -49,7 +49,7 @@ def _bone(commands: Any) -> None:
     _pixel_size(train)
     _modes(train)
 
-    study = _command(commands, "study", "bone.study", "measure how many scans and modes a model needs")
+    study = _command(commands, "study", "studies.bone", "measure how many scans and modes a model needs")
     _cases_to(study, _BONE_TABLE, "DIR")
     _pixel_size(study)
 
@@ -83,7 +83,7 @@ def _atlas(commands: Any) -> None:
     segment.add_argument("--model", type=Path, required=True, metavar="M", help="the atlas")
     _regularization(segment)
 
-    study = _command(commands, "study", "atlas.study", "measure how many images and modes an atlas needs")
+    study = _command(commands, "study", "studies.atlas", "measure how many images and modes an atlas needs")
     _cases_to(study, "id,image[,labels]", "DIR")
 
 

@@ -30,7 +30,7 @@ def plot_clusters(model: OrganModel, path: FilePath) -> None:
                 for deviations, style in ((0, "-"), (-2, "--"), (2, "--")):
                     panel.plot(_shares(centre), members.mean(0) + deviations * members.std(0), f"k{style}")
         everything.set(title="Every exterior patch", xlabel="quantile", ylabel=_intensity(model))
-        everything.legend(frameon=False)
+        everything.legend(frameon=False, loc="lower right")
 
 
 def plot_one_point(model: OrganModel, path: FilePath) -> None:

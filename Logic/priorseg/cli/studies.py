@@ -1,0 +1,39 @@
+"""`priorseg bone study` and `priorseg atlas study`."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from priorseg.batch.cases import read_cases
+from priorseg.batch.loading import atlas_images, atlas_labels, bone_training_set
+from priorseg.batch.ownership import check_free, publishing
+from priorseg.cli.console import ProgressBar, say
+from priorseg.morphon.study import ModelStudy
+from priorseg.report.figures import require_plotting
+from priorseg.report.model_study import STUDY_FILES, summary_lines, write_model_study
+
+
+def bone(arguments: Namespace) -> int:
+    from priorseg.bonescan.study import study_bone_model
+
+    scans, _ = bone_training_set(read_cases(arguments.cases), arguments.pixel_size)
+    return _run(partial(study_bone_model, scans), arguments.out)
+
+
+def atlas(arguments: Namespace) -> int:
+    from priorseg.atlas.study import study_atlas
+
+    cases = read_cases(arguments.cases)
+    labels = atlas_labels(cases) if all("labels" in case.files for case in cases) else None
+    return _run(partial(study_atlas, atlas_images(cases), labels), arguments.out)
+
+
+def _run(study: Callable[..., ModelStudy], out: Path) -> int:
+    require_plotting()
+    check_free(out, STUDY_FILES)
+    with publishing(out) as staging, ProgressBar() as progress:
+        found = study(progress=progress)
+        write_model_study(found, staging)
+    say("\n".join([*summary_lines(found), f"The report is {out / 'report.html'}"]))
+    return 0
