@@ -55,6 +55,7 @@ class OrganModel:
     settings: OrganSettings
     template: Template
     cases: tuple[Case, ...]
+    label: str | None = None  # how the organ was picked from its label files, for adding cases the same way
     _matches: dict[tuple[MatchName, bool], Match] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -64,7 +65,7 @@ class OrganModel:
     @property
     def fit_dice(self) -> list[float]:
         """For each case, the Dice between its mask and the m-rep fitted to it."""
-        return [case.fit_dice for case in self.cases]
+        return [float(case.fit_dice) for case in self.cases]
 
     @property
     def mean(self) -> MRep:
@@ -161,7 +162,10 @@ class OrganModel:
             arrays[f"atoms/{name}"] = np.array([getattr(case.mrep, name) for case in self.cases])
         for part in fields(Case)[1:]:
             arrays[f"cases/{part.name}"] = np.array([getattr(case, part.name) for case in self.cases])
-        write_model(StoredModel("organ", {"name": self.name, "settings": asdict(self.settings)}, arrays), path)
+        write_model(
+            StoredModel("organ", {"name": self.name, "label": self.label, "settings": asdict(self.settings)}, arrays),
+            path,
+        )
 
     @classmethod
     def from_stored(cls, stored: StoredModel) -> OrganModel:
@@ -169,10 +173,9 @@ class OrganModel:
         kept = tuple(
             Case(
                 MRep(*(atoms[part.name][index] for part in fields(MRep))),
-                *(cases[name][index] for name in ("contour", "samples", "profiles", "landmarks")),
-                float(fit_dice),
+                *(cases[name][index] for name in ("contour", "samples", "profiles", "landmarks", "fit_dice")),
             )
-            for index, fit_dice in enumerate(cases["fit_dice"])
+            for index in range(len(cases["fit_dice"]))
         )
         count = len(implied_boundary(kept[0].mrep).points)
         if {count} != {len(kept[0].contour), len(kept[0].samples), len(kept[0].profiles), len(template["points"])}:
@@ -182,6 +185,7 @@ class OrganModel:
             OrganSettings(**stored.metadata["settings"]),
             Template(template["points"], float(template["radius"]), template["total"], template["coverage"]),
             kept,
+            stored.metadata["label"],
         )
 
     @cached_property
