@@ -160,6 +160,12 @@ def test_another_model_can_be_trained_saved_and_used(phantom, tmp_path, with_mas
     assert mean_dice(regions(result), phantom[1]) > 0.85
 
 
+def test_a_modes_picture_moves_image_and_regions_together():
+    (image, labels), (_, opposite) = (map(sitk.GetArrayFromImage, shipped_model().mode_picture(0, d)) for d in (3, -3))
+    assert mean_dice(labels, opposite) < 0.8
+    assert image[labels > 0].mean() > 1.1 * image[opposite > 0].mean()
+
+
 def test_training_names_the_scan_that_lacks_a_view():
     scan = synthetic_bone_scan()
     with pytest.raises(priorseg.InputError, match="scan 2 lacks a view"):

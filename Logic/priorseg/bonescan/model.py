@@ -8,11 +8,15 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
+import SimpleITK as sitk
 
 from priorseg.bonescan.frame import ATLAS_GRID, LABEL_GRID
 from priorseg.bonescan.regions import Region
 from priorseg.bonescan.scan import VIEWS
+from priorseg.core.images import to_image
 from priorseg.core.modelfile import StoredModel, opened_model, prefixed, section, write_model
+from priorseg.core.sampling import sample_linear, sample_nearest
+from priorseg.core.separable import resize
 from priorseg.core.types import Array, FilePath
 from priorseg.morphon.pyramid import Picture
 from priorseg.morphon.sdm import DeformationModel
@@ -48,6 +52,13 @@ class SkeletonModel:
     organs: Array
     regions: tuple[Region, ...]
     scan_count: int
+
+    def mode_picture(self, mode: int, deviations: float) -> tuple[sitk.Image, sitk.Image]:
+        """The anterior mean scan and its regions, `deviations` standard deviations along `mode` (from 0)."""
+        grid = ATLAS_GRID.with_spacing(ATLAS_GRID.spacing / 2)
+        indices = self.sdm.mode_indices(mode, deviations, grid)
+        image = sample_linear(resize(self.mean.bands[0], grid.shape), indices)
+        return to_image(image, grid), to_image(sample_nearest(self.labels[0], 2 * indices + 0.5), grid)
 
     def save(self, path: FilePath) -> None:
         metadata = {"scans": self.scan_count, "regions": [[r.label, r.name, r.group] for r in self.regions]}

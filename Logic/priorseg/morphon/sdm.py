@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from priorseg.core.errors import InputError
 from priorseg.core.grid import Grid
 from priorseg.core.pca import principal_components
 from priorseg.core.separable import resize
 from priorseg.core.types import Array
 from priorseg.morphon.deformation import Deformation
+from priorseg.morphon.fields import unfolded
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,13 @@ class DeformationModel:
     def field(self, coefficients: Array) -> Array:
         """The field for `coefficients` of the first modes, in standard deviations."""
         return self.mean + np.tensordot(np.asarray(coefficients, np.float32), self.modes[: len(coefficients)], 1)
+
+    def mode_indices(self, mode: int, deviations: float, grid: Grid) -> Array:
+        """Where to sample an atlas image on `grid` to see it `deviations` along `mode` (from 0): (d, *grid.shape)."""
+        if not 0 <= mode < len(self.modes):
+            raise InputError(f"The model has {len(self.modes)} modes; choose one of them.")
+        shape = unfolded(self.mean + deviations * self.modes[mode], self.grid.spacing)
+        return Deformation(self.grid, shape, np.eye(grid.ndim + 1)).fixed_indices(grid, grid)
 
     def coefficients(self, deformation: Deformation) -> Array:
         """Eq. 6's projection, in standard deviations, with the mean that the paper omits taken off first."""
