@@ -21,6 +21,8 @@ FORMS = {
     "another machine's drive": CLEAN.replace(FOLDER, f"D:\\Users\\me\\study\\{FOLDER}").replace("/", "\\"),
     "spaces and quotes": f'id , image, pixel_size,\n "007", "{FOLDER}/a.dcm" , 2.4 mm,\nb 2 ,{FOLDER}/b.dcm\n',
     "other columns": f'notes,image,id,pixel_size\n"a;\nb",{FOLDER}/a.dcm,007,2.4\n,{FOLDER}/b.dcm,b 2,\nend\n',
+    "R's empty cells": CLEAN.replace(",\n", ",NA\n"),
+    "no-break space": CLEAN.replace("s 1", "s\N{NO-BREAK SPACE}1"),
     "decomposed accents": unicodedata.normalize("NFD", CLEAN),
 }
 

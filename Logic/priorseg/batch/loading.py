@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -46,7 +47,8 @@ def bone_scan_of(case: Case, pixel_size: float | None = None, views: str | None 
     if "anterior" not in files and "posterior" not in files:
         return read_bone_scan(case.file("image"), pixel_size=size, views=views)
     if "posterior" not in files:
-        return read_bone_scan(files["anterior"], pixel_size=size, views=views or "anterior")
+        scan = read_bone_scan(files["anterior"], pixel_size=size, views=views)
+        return replace(scan, views_known=True) if len(scan.views) == 1 else scan  # the column names a lone view
     return read_bone_scan(files.get("anterior"), files["posterior"], pixel_size=size, views=views)
 
 

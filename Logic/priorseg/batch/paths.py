@@ -16,8 +16,8 @@ def folder_name(case_id: str) -> str:
 
 
 def folded(name: str) -> str:
-    """A name as Windows and macOS compare it."""
-    return unicodedata.normalize("NFC", name).casefold()
+    """A name without what people cannot see or systems ignore: letter case, and how accents and spaces are coded."""
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def locate(written: Collection[str], folder: Path) -> dict[str, Path]:

@@ -28,6 +28,10 @@ def read_landmarks(path: FilePath) -> Array:
         return base_and_apex([point for _, point in points], [name for name, _ in points], str(path))
     except InputError:
         raise
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path} is cut short or not JSON at line {error.lineno}; save it again from Slicer."
+        ) from error
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError, csv.Error) as error:
         raise InputError(f"{path} is not a file of points, or is cut short; save it again from Slicer.") from error
 

@@ -12,6 +12,7 @@ from priorseg.core.reading import read_text
 from priorseg.core.types import FilePath
 
 _SEPARATORS = ",;\t"
+_NOTHING = ("", "-", "na", "n/a", "#n/a", "nan", "null")  # how people, R and pandas write an empty cell
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Row:
 
     def number(self, column: str) -> float:
         """A cell as a number, written with a decimal point or comma, and perhaps 'mm'."""
-        text = self.cells.get(column, "")
+        text = unicodedata.normalize("NFKC", self.cells.get(column, ""))
         try:
             value = float(text.lower().removesuffix("mm").replace(",", ".").replace("\N{MINUS SIGN}", "-"))
         except ValueError:
@@ -71,7 +72,8 @@ def _rows(path: FilePath, names: list[str], lines: list[tuple[int, list[str]]], 
         place = f"{path}, line {number}"
         if any(cells[len(names) :]):
             raise InputError(f"{place} has more cells than the header; put quotes round any that holds the separator.")
-        row = Row(place, {name: cell for name, cell in zip(names, cells, strict=False) if cell and name in kept})
+        known = {name: cell for name, cell in zip(names, cells, strict=False) if cell and name in kept}
+        row = Row(place, {name: c for name, c in known.items() if name == "id" or c.casefold() not in _NOTHING})
         if any("\n" in cell for cell in row.cells.values()):
             raise InputError(f"{place} has a line break inside a cell; remove it, or close the quote before it.")
         if row.cells:

@@ -40,9 +40,9 @@ def write_model_study(study: ModelStudy, folder: FilePath) -> None:
     parts = [
         element(
             "p",
-            f"{study.sizes[-1]} images were registered to their mean. An error is the root mean square distance between "
-            f"an image's deformation and the model's approximation of it, weighted by the atlas's certainty, in {FOLDS}-"
-            "fold cross-validation. The plots follow Fig. 1 of Sjöstrand et al.",
+            f"{study.sizes[-1]} images were registered to their mean. An error is the root mean square distance "
+            "between an image's deformation and the model's approximation of it, weighted by the atlas's certainty, "
+            f"in {FOLDS}-fold cross-validation. The plots follow Fig. 1 of Sjöstrand et al.",
         ),
         table(["", "weighted PCA", "unweighted PCA"], _comparison(study)),
     ]

@@ -18,6 +18,7 @@ th:first-child, td:first-child { text-align: left }
 .cards { display: flex; flex-wrap: wrap; gap: 10px; align-items: flex-start }
 .card { margin: 0; padding: 5px; min-width: 230px; width: min-content; border: 3px solid #ccc; overflow-wrap: anywhere }
 .card img { display: block; height: 460px; max-width: none; background: #000 }
+.card.wide { min-width: 570px }
 .card.wide img { height: 190px }
 .card ul { margin: 0; padding-left: 1.1em; font-size: 13px }
 .card.failed { border-color: #c62828; min-width: 420px }
