@@ -1,6 +1,7 @@
 """Writing files whole or not at all."""
 
 import csv
+import io
 import json
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
@@ -58,3 +59,17 @@ def write_image(image: sitk.Image, path: FilePath, *, compress: bool = True) -> 
             sitk.WriteImage(image, str(temporary), useCompression=compress, compressionLevel=1)
         except RuntimeError as error:
             raise OSError(f"{path} could not be written; check that the disk has room.") from error
+        if temporary.suffix == ".nrrd" and not _ends_whole(
+            temporary, sitk.GetArrayViewFromImage(image).nbytes, compress
+        ):
+            raise OSError(f"{path} could not be finished; check that the disk has room.")
+
+
+def _ends_whole(nrrd: Path, value_bytes: int, compressed: bool) -> bool:
+    """ITK does not notice when the disk fills during a NRRD's last block."""
+    with nrrd.open("rb") as file:
+        while file.readline().strip():
+            pass
+        start, end = file.tell(), file.seek(0, io.SEEK_END)
+        file.seek(max(end - 4, 0))  # gzip ends with the unpacked length
+        return file.read() == (value_bytes % 2**32).to_bytes(4, "little") if compressed else end - start == value_bytes
