@@ -7,7 +7,7 @@ import hashlib
 import json
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -56,8 +56,23 @@ def digest(path: Path) -> str:
     return content.hexdigest()[:32]
 
 
-def check_free(folder: Path, names: Iterable[str]) -> None:
-    """Refuse a folder in which writing these files would destroy something."""
+def check_free(folder: Path, names: Collection[str]) -> None:
+    """Refuse a folder in which writing these files would destroy anything but an earlier result of their kind."""
+    _check_none_foreign(folder, names)
+    earlier = [name for name in Record.of(folder).files if (folder / name).exists()]
+    if earlier and Record.of(folder).files.keys().isdisjoint(names):
+        raise InputError(f"{folder} holds the results of another kind of job; choose another output folder.")
+
+
+def check_not_replaced(inputs: Iterable[Path], folder: Path) -> None:
+    """Refuse to write to `folder` if its earlier result is among the `inputs`."""
+    written = {(folder / name).resolve() for name in Record.of(folder).files}
+    for path in inputs:
+        if written and path.resolve() in {*written, folder.resolve()}:
+            raise InputError(f"{path} is an input, and the results would replace it; choose another output folder.")
+
+
+def _check_none_foreign(folder: Path, names: Iterable[str]) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, and results need a folder; choose another name.")
     for name in Record.of(folder).foreign(folder, names):
@@ -70,7 +85,7 @@ def check_free(folder: Path, names: Iterable[str]) -> None:
 @contextmanager
 def publishing(folder: Path, fingerprint: str | None = None) -> Iterator[Path]:
     """Yield an empty folder. If the block succeeds, its files take the place of those written earlier in `folder`."""
-    check_free(folder, [RESULT_FILE])
+    _check_none_foreign(folder, [RESULT_FILE])
     created = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     for leftover in folder.glob(f"{UNFINISHED_PREFIX}*"):

@@ -1,7 +1,9 @@
 """The `priorseg` command."""
 
+from argparse import Namespace
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 
 from priorseg.cli.console import warn
 from priorseg.cli.parser import build_parser
@@ -17,6 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     module, function = arguments.run.split(".")
     again = " The same command goes on from here." if function == "segment" and arguments.cases else ""
     try:
+        _protect_inputs(arguments)
         return int(getattr(import_module(f"priorseg.cli.{module}"), function)(arguments))
     except PriorSegError as error:
         warn(f"priorseg: {error}")
@@ -35,3 +38,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         warn(f"priorseg: Stopped.{again}")
         return 130
     return 1
+
+
+def _protect_inputs(arguments: Namespace) -> None:
+    from priorseg.batch.ownership import check_not_replaced
+
+    inputs = [value for name, value in vars(arguments).items() if name != "out" and isinstance(value, Path)]
+    check_not_replaced(inputs, arguments.out)

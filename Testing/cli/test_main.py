@@ -1,0 +1,177 @@
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+import priorseg
+from priorseg.cli import console, parser
+from priorseg.cli.main import main
+from priorseg.core.metrics import dice
+from priorseg.morphon.registration import REGISTRATION_KINDS
+from priorseg.morphon.regularisers import REGULARIZATIONS
+from priorseg.organ.settings import MATCHES
+
+LOGIC = Path(priorseg.__file__).parents[1]
+
+
+def run(*words):
+    return main([str(word) for word in words])
+
+
+def array(path):
+    return sitk.GetArrayFromImage(sitk.ReadImage(path))
+
+
+def rows(path):
+    return list(csv.DictReader(path.read_text("utf-8").splitlines()))
+
+
+def in_fresh_python(script):
+    return subprocess.run([sys.executable, "-c", script], cwd=LOGIC, capture_output=True, text=True, check=True).stdout
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("démo 1")
+    assert run("demo", "--out", folder) == 0
+    return folder
+
+
+@pytest.fixture(scope="module")
+def prostate(demo):
+    days = demo / "pelvis-input"
+    (days / "first.csv").write_text("id,image,labels\none,day1.nrrd,day1_labels.nrrd\n")
+    assert run("organ", "train", "--cases", days / "first.csv", "--label", 2, "--out", demo / "p.priorseg") == 0
+    return demo / "p.priorseg"
+
+
+def test_help_loads_no_numerical_library():
+    shown = in_fresh_python("import sys; from priorseg.cli.main import main; main(['-h']); print(*sys.modules)").split()
+    assert "organ" in shown and not {"numpy", "SimpleITK"} & set(shown)
+
+
+def test_the_parsers_choices_are_the_methods():
+    assert parser.REGULARIZATIONS == REGULARIZATIONS
+    assert parser.REGISTRATION_KINDS == REGISTRATION_KINDS
+    assert parser.MATCHES == MATCHES
+
+
+@pytest.mark.parametrize(
+    "words", ["", "bone", "bone segment --out x", "bone segment a --cases b --out x", "bone segment a --out x --jobs 0"]
+)
+def test_wrong_usage_returns_two(words, capsys):
+    assert run(*words.split()) == 2
+    assert "usage" in capsys.readouterr().err
+
+
+def test_the_demo_segments_both_phantoms(demo):
+    found, truth = array(demo / "pelvis/labels.nrrd"), array(demo / "pelvis-input/day5_labels.nrrd")
+    assert dice(found == 1, truth == 1) > 0.9 and dice(found == 2, truth == 2) > 0.9
+    assert len(np.unique(array(demo / "bone/anterior_regions.nrrd"))) > 25
+    assert "synthetic" in (demo / "index.html").read_text("utf-8")
+
+
+def test_a_dicom_scan_gives_the_same_regions_and_leaks_no_identity(demo, tmp_path, write_dicom):
+    views = [array(demo / f"bone-input/{view}.nrrd") for view in ("posterior", "anterior")]
+    tags = {"Modality": "NM", "PixelSpacing": [2.3, 2.3], "ViewPosition": ["POST", "ANT"]}
+    write_dicom(tmp_path / "Secret^Name.dcm", np.array(views), **tags)
+    (tmp_path / "cases.csv").write_text("ID;Image\n007;Secret^Name.dcm\n008;absent.dcm\n")
+    assert run("bone", "segment", "--cases", tmp_path / "cases.csv", "--out", tmp_path / "out") == 1
+    assert [(row["id"], row["status"]) for row in rows(tmp_path / "out/summary.csv")] == [
+        ("007", "ok"),
+        ("008", "failed"),
+    ]
+    assert (
+        np.mean(array(tmp_path / "out/007/posterior_regions.nrrd") == array(demo / "bone/posterior_regions.nrrd"))
+        > 0.999
+    )
+    assert not any(b"secret" in file.read_bytes().lower() for file in (tmp_path / "out").rglob("*.*") if file.is_file())
+
+
+def test_segmenting_loads_neither_scikit_learn_nor_matplotlib(demo, prostate, tmp_path):
+    bone = ["bone", "segment", str(demo / "bone-input"), "--out", str(tmp_path / "a")]
+    organ = ["organ", "segment", str(demo / "pelvis-input/day2.nrrd"), "--model", str(prostate), "--out", str(tmp_path)]
+    blocked = "import sys; sys.modules.update(sklearn=None, matplotlib=None); from priorseg.cli.main import main"
+    assert in_fresh_python(f"{blocked}; print(main({bone}), main({organ}))").split()[-2:] == ["0", "0"]
+
+
+def test_update_remembers_the_label(demo, prostate, tmp_path):
+    (table := demo / "pelvis-input/second.csv").write_text("id,image,labels\ntwo,day2.nrrd,day2_labels.nrrd\n")
+    model = shutil.copy(prostate, tmp_path / "p")
+    assert run("organ", "update", "--model", model, "--cases", table, "--out", model) == 0
+    assert (priorseg.load_model(model).case_count, priorseg.load_model(model).label) == (2, "2")
+
+
+def test_a_series_gets_a_structure_set_that_trains_a_model(demo, prostate, tmp_path, write_series):
+    write_series(tmp_path / "ct", sitk.ReadImage(demo / "pelvis-input/day3.nrrd"))
+    assert run("organ", "segment", tmp_path / "ct", "--model", prostate, "--out", tmp_path / "out") == 0
+    outlined = priorseg.read_mask(tmp_path / "out/structures.dcm", "organ 2", priorseg.read_image(tmp_path / "ct"))
+    assert np.array_equal(sitk.GetArrayFromImage(outlined), array(tmp_path / "out/labels.nrrd"))
+    assert dice(array(tmp_path / "out/labels.nrrd") == 1, array(demo / "pelvis-input/day3_labels.nrrd") == 2) > 0.85
+    (tmp_path / "cases.csv").write_text("id,image,labels\n1,ct,out/structures.dcm\n")
+    assert run("organ", "train", "--cases", tmp_path / "cases.csv", "--label", "organ 2", "--out", tmp_path / "m") == 0
+    assert priorseg.load_model(tmp_path / "m").fit_dice[0] > 0.9
+
+
+def test_an_organ_study_reports_the_dice_of_its_saved_results(demo, tmp_path):
+    pytest.importorskip("matplotlib")
+    days = demo / "pelvis-input"
+    (days / "two.csv").write_text("id,image,labels\na,day1.nrrd,day1_labels.nrrd\nb & c,day2.nrrd,day2_labels.nrrd\n")
+    assert run("organ", "study", "--cases", days / "two.csv", "--label", 1, "--sequential", "--out", tmp_path) == 0
+    scores = rows(tmp_path / "scores.csv")
+    assert [(row["case"], row["match"]) for row in scores] == [("b & c", match) for match in MATCHES]
+    overlap = dice(array(tmp_path / "geometric/b & c/labels.nrrd") == 1, array(days / "day2_labels.nrrd") == 1)
+    assert float(scores[-1]["dice"]) == pytest.approx(overlap, abs=1e-5)
+    report = (tmp_path / "report.html").read_text("utf-8")
+    assert f"{overlap:.3f}" in report and "b &amp; c" in report
+    assert all(name in report and (tmp_path / name).exists() for name in ("clusters.png", "one_point.png", "days.png"))
+
+
+def test_register_recovers_a_shift(demo, tmp_path):
+    fixed = sitk.ReadImage(demo / "bone-input/anterior.nrrd")[:, :400]
+    sitk.WriteImage(fixed, tmp_path / "fixed.nrrd")
+    fixed.SetOrigin((7.0, -5.0))
+    sitk.WriteImage(fixed, tmp_path / "moving.nrrd")
+    sitk.WriteImage(fixed > 30, tmp_path / "labels.nrrd")
+    pair = [tmp_path / "fixed.nrrd", tmp_path / "moving.nrrd", "--labels", tmp_path / "labels.nrrd"]
+    assert run("register", *pair, "--out", tmp_path) == 2  # its labels.nrrd would replace the input
+    assert run("register", *pair, "--out", tmp_path / "out") == 0
+    assert dice(array(tmp_path / "out/labels.nrrd") > 0, array(tmp_path / "labels.nrrd") > 0) > 0.95
+    assert json.loads((tmp_path / "out/result.json").read_text())["status"] == "ok"
+
+
+def test_unusable_input_is_one_sentence_and_harms_nothing(demo, prostate, tmp_path, capsys):
+    day, table = demo / "pelvis-input/day1.nrrd", demo / "pelvis-input/cases.csv"
+    sitk.WriteImage(sitk.ReadImage(day) * 0, flat := tmp_path / "flat.nrrd")
+    before = day.read_bytes()
+    for words, named, cause in [
+        (["bone", "segment", day], day, "frames"),
+        (["bone", "segment", demo / "bone-input", "--model", prostate], prostate, "kind"),
+        (["organ", "segment", day, "--model", table], table, "not a PriorSeg model"),
+        (["organ", "segment", flat, "--model", prostate], flat, "same value"),
+        (["organ", "segment", demo / "bone/overlay.png", "--model", prostate], "overlay.png", "3D"),
+        (["bone", "segment", demo / "bone-input", "--out", demo / "bone-input"], "bone-input", "is an input"),
+        (["bone", "segment", demo / "bone-input", "--out", day.parent], day.parent, "another kind of job"),
+        (["organ", "train", "--cases", table], "day1_labels.nrrd", "--label"),
+        (["organ", "train", "--cases", table, "--label", 2, "--out", day], day, "not a PriorSeg model"),
+    ]:
+        assert run(*words[:2], "--out", tmp_path / "out", *words[2:]) == 2
+        (message,) = capsys.readouterr().err.splitlines()
+        assert str(named) in message and cause in message
+    assert not (tmp_path / "out").exists() and day.read_bytes() == before
+
+
+def test_the_time_left_forgets_resumed_cases(monkeypatch, capsys):
+    clock = [0.0]
+    monkeypatch.setattr(console.time, "monotonic", lambda: clock[0])
+    bar = console.ProgressBar()
+    for done in range(1, 601):
+        clock[0] += 2.0 if done > 500 else 0.0
+        bar(done / 1000, "cases")
+    assert capsys.readouterr().err.splitlines()[-1] == " 60% cases, 13:20 left"
