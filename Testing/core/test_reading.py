@@ -53,8 +53,9 @@ def test_a_volume_is_not_a_picture_or_a_time_series(tmp_path):
     sitk.WriteImage(volume()[:, :, 0], tmp_path / "flat.nrrd")
     sitk.WriteImage(sitk.JoinSeries([volume()] * 2), tmp_path / "two.nii")
     sitk.WriteImage(sitk.JoinSeries([volume()]), tmp_path / "one.nrrd")
+    sitk.WriteImage(sitk.Cast(sitk.Cast(volume(), sitk.sitkFloat32), sitk.sitkComplexFloat32), tmp_path / "k.nii")
     assert same(read_volume(tmp_path / "one.nrrd"), volume())
-    for name, cause in (("flat.nrrd", "3D"), ("two.nii", "2 volumes"), ("none.nrrd", "does not exist")):
+    for name, cause in (("flat.nrrd", "3D"), ("two.nii", "2 volumes"), ("k.nii", "complex"), ("no.nii", "not exist")):
         with pytest.raises(InputError, match=cause):
             read_volume(tmp_path / name)
 

@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         warn("priorseg: This command needs two more packages: pip install scikit-learn matplotlib")
         return 2
     except OSError as error:
-        cause = f"{error.strerror}; make room, or choose another output." if error.strerror else error
+        cause = f"{error.strerror}; mend that, or choose another output." if error.strerror else error
         warn(f"priorseg: {error.filename or arguments.out}: {cause}{again}")
     except MemoryError:
         warn("priorseg: There is too little memory; close other programs, or crop the images.")

@@ -5,7 +5,7 @@ import io
 import math
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import SimpleITK as sitk
@@ -57,6 +57,8 @@ def read_image_file(path: FilePath, limit: int = MAX_VALUES) -> sitk.Image:
         raise
     except (*_DAMAGE, Image.DecompressionBombError) as error:
         raise InputError(f"{path} is not an image, or is cut short; export it again as NRRD or NIfTI.") from error
+    if "complex" in image.GetPixelIDTypeAsString():
+        raise InputError(f"{path} holds complex values; save their magnitude.")
     if image.GetDimension() > 3:
         if math.prod(image.GetSize()[3:]) > 1:
             raise InputError(f"{path} holds {math.prod(image.GetSize()[3:])} volumes; save the one to use by itself.")
@@ -147,7 +149,8 @@ def _check_complete(path: Path, reader: sitk.ImageFileReader) -> None:
     values = math.prod(reader.GetSize()) * reader.GetNumberOfComponents()
     name = path.name.lower()
     if is_picture(path):
-        with Image.open(path) as picture:
+        # ITK reads some kinds of TIFF that pillow does not know.
+        with suppress(Image.UnidentifiedImageError), Image.open(path) as picture:
             picture.seek(getattr(picture, "n_frames", 1) - 1)
             picture.draft(None, (1, 1))  # JPEG alone: every byte is parsed, but little is computed
             picture.load()
