@@ -25,15 +25,22 @@ def plane_frame(grid: Grid) -> Array:
     return homogeneous(np.column_stack([x, y, np.cross(x, y)]), normal * (normal @ grid.origin))
 
 
+def flat_grid(grid: Grid) -> Grid:
+    """The grid of one slice as a 2D grid in its `plane_frame`; any other grid as it is."""
+    if not is_slice(grid):
+        return grid
+    thin, to_plane = grid.shape.index(1), plane_frame(grid)[:3, :2].T
+    shape = grid.shape[:thin] + grid.shape[thin + 1 :]
+    return Grid(shape, to_plane @ np.delete(grid.matrix, thin, axis=1), to_plane @ grid.origin)
+
+
 def flattened(image: sitk.Image) -> sitk.Image:
-    """A volume of one slice as a 2D image in its `plane_frame`; any other image as it is."""
+    """The image on its `flat_grid`."""
     grid = Grid.of(image)
     if not is_slice(grid):
         return image
-    thin, to_plane = grid.shape.index(1), plane_frame(grid)[:3, :2].T
-    values = sitk.GetArrayFromImage(image).squeeze(thin)
-    flat = Grid(values.shape[:2], to_plane @ np.delete(grid.matrix, thin, axis=1), to_plane @ grid.origin)
-    return to_image(np.moveaxis(values, -1, 0) if values.ndim > 2 else values, flat)
+    values = sitk.GetArrayViewFromImage(image).squeeze(grid.shape.index(1))
+    return to_image(np.moveaxis(values, -1, 0) if values.ndim > 2 else values, flat_grid(grid))
 
 
 def lifted(deformation: Deformation, fixed: Grid, moving: Grid) -> Deformation:

@@ -43,6 +43,12 @@ def box_around(points: Array, grid: Grid, margin: float) -> tuple[slice, ...]:
     return tuple(slice(int(a), int(min(b, n))) for a, b, n in zip(low, high, shape, strict=True))
 
 
+def near(picture: Picture, other: Grid, affine: Array, margin: float) -> Picture:
+    """The part of `picture` that `affine` takes the grid `other` to, with a `margin` as a share of its size."""
+    points = corners(other) @ affine[:-1, :-1].T + affine[:-1, -1]
+    return cropped(picture, box_around(points, picture.grid, margin * np.ptp(points, axis=0).mean()))
+
+
 def corners(grid: Grid) -> Array:
     """The world points of the grid's outermost elements, (2^d, d)."""
     return grid.to_world(np.indices((2,) * grid.ndim).reshape(grid.ndim, -1).T * (np.array(grid.shape) - 1))

@@ -13,10 +13,11 @@ from priorseg.core.types import Array
 from priorseg.morphon.deformation import Deformation
 from priorseg.morphon.iteration import Outcome, run_morphon
 from priorseg.morphon.planes import flattened, is_slice
-from priorseg.morphon.preparing import box_around, corners, cropped, normalised, occupied, to_picture
+from priorseg.morphon.preparing import near, normalised, occupied, to_picture
 from priorseg.morphon.pyramid import Picture
 from priorseg.morphon.result import Registration
 from priorseg.morphon.schedule import MOST_ELEMENTS, pair_stages, spacings, working_spacing
+from priorseg.morphon.shading import ShadedPicture
 from priorseg.morphon.start import find_start, search_spacing
 from priorseg.morphon.transforms import to_deformation
 
@@ -65,7 +66,7 @@ def register(
     if inverted:
         source = Picture(1 - source.bands, source.grid, source.mask)
     stages = pair_stages(target.grid, finest, regularization, stiffness)
-    outcome = run_morphon(target, source, stages, start, part(progress, 0.1, 1))
+    outcome = run_morphon(ShadedPicture.of(target), source, stages, start, part(progress, 0.1, 1))
     agreement = outcome.comparison.agreement()
     settings = {"regularization": regularization, "resolution": finest, "stiffness": stiffness}
     reasons = doubts(outcome, agreement, source)
@@ -88,13 +89,8 @@ def scale_of(affine: Array) -> float:
 
 def overlapping(fixed: Picture, moving: Picture, affine: Array) -> tuple[Picture, Picture]:
     """Each picture without what lies far from the other under `affine`."""
-    fixed = _near(fixed, moving.grid, np.linalg.inv(affine))
-    return fixed, _near(moving, fixed.grid, affine)
-
-
-def _near(picture: Picture, other: Grid, affine: Array) -> Picture:
-    points = corners(other) @ affine[:-1, :-1].T + affine[:-1, -1]
-    return cropped(picture, box_around(points, picture.grid, _MARGIN * np.ptp(points, axis=0).mean()))
+    fixed = near(fixed, moving.grid, np.linalg.inv(affine), _MARGIN)
+    return fixed, near(moving, fixed.grid, affine, _MARGIN)
 
 
 def doubts(outcome: Outcome, agreement: float, moving: Picture) -> list[str]:
@@ -145,7 +141,7 @@ def _pictures(
     for image, mask, name in ((fixed, fixed_mask, "The fixed image"), (moving, moving_mask, "The moving image")):
         picture = to_picture(flattened(image), None if mask is None else flattened(mask), name)
         if picture.mask is not None:
-            picture = _near(picture, occupied(picture.mask, picture.grid), np.eye(picture.grid.ndim + 1))
+            picture = near(picture, occupied(picture.mask, picture.grid), np.eye(picture.grid.ndim + 1), _MARGIN)
         if fixed.GetNumberOfComponentsPerPixel() != moving.GetNumberOfComponentsPerPixel():
             picture = Picture(picture.bands.mean(0, keepdims=True), picture.grid, picture.mask)
         pictures.append(picture)

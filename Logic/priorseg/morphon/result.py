@@ -21,7 +21,7 @@ from priorseg.core.sampling import sample_linear
 from priorseg.core.types import Array, FilePath
 from priorseg.morphon.deformation import Deformation
 from priorseg.morphon.planes import lifted
-from priorseg.morphon.transforms import faded, write_transform
+from priorseg.morphon.transforms import everywhere, write_transform
 from priorseg.morphon.warping import sample_labels, warped
 
 _PANEL = 384
@@ -52,10 +52,7 @@ class Registration:
 
     @cached_property
     def _everywhere(self) -> Deformation:
-        whole = faded(self.deformation)
-        if whole.grid.ndim < self.fixed.GetDimension():
-            return lifted(whole, Grid.of(self.fixed), Grid.of(self.moving))
-        return whole
+        return everywhere(self.deformation, Grid.of(self.fixed), Grid.of(self.moving))
 
     @cached_property
     def fixed_to_moving(self) -> sitk.Transform:

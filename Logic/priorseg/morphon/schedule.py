@@ -3,12 +3,15 @@
 import math
 
 from priorseg.core.grid import Grid
+from priorseg.core.types import Array
+from priorseg.morphon.bending import Bending
 from priorseg.morphon.iteration import Stage
-from priorseg.morphon.regularisers import Affine, Elastic
+from priorseg.morphon.regularisers import Affine
 from priorseg.morphon.rigid import Rigid
 
 MOST_ELEMENTS = 4_000_000
 _COARSEST_ACROSS = {2: 28, 3: 14}  # elements
+_BENDING = 0.22
 
 
 def working_spacing(grid: Grid) -> float:
@@ -27,8 +30,14 @@ def pair_stages(grid: Grid, finest: float, kind: str, stiffness: float) -> list[
     """The stages of `register` for the fixed `grid`."""
     levels = spacings(grid, finest)
     linear = Rigid() if kind == "rigid" else Affine()
-    stages = [Stage(levels[0], 3, Rigid()), Stage(levels[0], 3, linear)]
+    stages = [Stage(levels[0], 2, Rigid()), Stage(levels[0], 3, linear)]
     if kind != "elastic":
         return stages + [Stage(spacing, 4, linear) for spacing in levels[1:] or levels]
-    elastic = Elastic(1.5 * stiffness, 0.6 * stiffness)
-    return stages + [Stage(spacing, 5 if spacing > finest else 3, elastic) for spacing in levels]
+    return stages + bending_stages(levels[1:] or levels, stiffness)
+
+
+def bending_stages(levels: list[float], stiffness: float = 1.0, rest: Array | None = None) -> list[Stage]:
+    """Elastic stages at these element sizes, bending the field away from `rest`."""
+    finest = levels[-1]
+    cost = _BENDING * stiffness / finest
+    return [Stage(spacing, 6 if spacing > finest else 4, Bending(cost * spacing, rest)) for spacing in levels]

@@ -9,7 +9,7 @@ from priorseg.core.grid import Grid
 from priorseg.core.types import FilePath
 from priorseg.morphon import fields
 from priorseg.morphon.deformation import Deformation, homogeneous
-from priorseg.morphon.planes import is_slice, plane_frame
+from priorseg.morphon.planes import is_slice, lifted, plane_frame
 
 _SAMPLES = 64_000  # points at which a non-linear transform is read
 
@@ -50,7 +50,13 @@ def to_deformation(transform: sitk.Transform, region: Grid, fixed: Grid, moving:
     return Deformation(grid, rest.reshape(-1, *grid.shape).astype(np.float32), homogeneous(fit[:, :-1], fit[:, -1]))
 
 
-def faded(deformation: Deformation) -> Deformation:
+def everywhere(deformation: Deformation, fixed: Grid, moving: Grid) -> Deformation:
+    """The map as it is handed out: without an edge, and in 3D where an image is a volume of one slice."""
+    whole = _faded(deformation)
+    return lifted(whole, fixed, moving) if whole.grid.ndim < moving.ndim else whole
+
+
+def _faded(deformation: Deformation) -> Deformation:
     """The same map on a wider grid, over which the field falls to zero.
 
     ITK takes a field to be zero beyond its grid, so without this the map would tear at the edge.

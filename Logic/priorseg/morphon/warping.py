@@ -33,7 +33,7 @@ def sampled_on(grid: Grid, values: Array, source: Grid) -> Array:
         at = np.clip(to_source[axis - 1, -1] + steps[axis] * np.arange(grid.shape[axis]), 0, source.shape[axis] - 1)
         used = np.arange(int(at.min()), min(int(at.max()) + 2, source.shape[axis]))
         weights = np.maximum(1 - np.abs(used - at[:, None]), 0).astype(np.float32)
-        part = values[(..., slice(used[0], used[-1] + 1), *[slice(None)] * (-1 - axis))]
+        part = values.swapaxes(0, axis)[used[0] : used[-1] + 1].swapaxes(0, axis)
         before, after = part.shape[:axis], part.shape[axis:][1:]
         values = weights @ part.reshape(-1, len(used), math.prod(after)) if after else part @ weights.T
         values = values.reshape(*before, len(at), *after)
@@ -50,7 +50,7 @@ def warped(
     for rows, slab in slabs(fixed):
         at = affine_indices(to_moving @ index_to_world(slab), slab.shape)
         at += sampled_on(slab, steps, deformation.grid)
-        result[(..., rows, *[slice(None)] * (fixed.ndim - 1))] = sample(values, at) * within(at, moving.shape)
+        result[(slice(None),) * (values.ndim - moving.ndim) + (rows,)] = sample(values, at) * within(at, moving.shape)
     return result
 
 

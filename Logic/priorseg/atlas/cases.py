@@ -1,0 +1,139 @@
+"""Training cases, read one at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.core.errors import InputError
+from priorseg.core.grid import Grid
+from priorseg.core.images import labels_on
+from priorseg.core.progress import Progress, tracked
+from priorseg.core.separable import resize
+from priorseg.core.types import Array
+from priorseg.morphon.deformation import Deformation, homogeneous
+from priorseg.morphon.planes import flattened
+from priorseg.morphon.preparing import box_around, corners, cropped, normalised, occupied, to_picture
+from priorseg.morphon.pyramid import Picture
+from priorseg.morphon.schedule import working_spacing
+
+FEWEST_CASES = 3
+_MOST_ELEMENTS = 2_000_000  # of the atlas
+_CONTEXT, _LEAST_CONTEXT = 0.6, 0.2  # of the labelled region's size: how far around it the atlas reaches
+_LABEL_BANDS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """What is kept of every case: its grid, the box and centre of its labels, and each label's volume."""
+
+    grid: Grid
+    box: Grid
+    centre: Array
+    volumes: dict[int, float]
+
+    @property
+    def size(self) -> float:
+        """The side of a cube as large as the labels' box, in mm."""
+        return float(self.box.extent.prod() ** (1 / self.grid.ndim))
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A case around its labels: the normalised `picture`, and `labels` (numbered from 1) on the finer `grid`."""
+
+    picture: Picture
+    labels: Array
+    grid: Grid
+
+    def guided(self, label_count: int) -> Picture:
+        """The picture with its labels as further bands, so that training registers like with like."""
+        # Labels share a few bands by codes spread over 0.4 to 1, which tell nearly any two neighbours apart.
+        steps = np.sqrt([2, 3, 5])[: min(label_count, _LABEL_BANDS), None]
+        codes = np.eye(len(steps), label_count) if label_count <= _LABEL_BANDS else steps * np.arange(label_count) % 1
+        codes = np.pad(0.4 + 0.6 * codes, ((0, 0), (1, 0))).astype(np.float32)
+        bands = [resize(code[self.labels], self.picture.grid.shape, 0.5) for code in codes]
+        return Picture(np.concatenate([self.picture.bands, bands]), self.picture.grid)
+
+
+class Cases:
+    """Checks every case once, chooses the atlas's grid, and then loads cases on request."""
+
+    def __init__(
+        self, images: Sequence[sitk.Image], labels: Sequence[sitk.Image] | None, progress: Progress | None
+    ) -> None:
+        if labels is not None and len(labels) != len(images):
+            raise InputError(f"There are {len(images)} images and {len(labels)} label images; give one for each.")
+        if len(images) < FEWEST_CASES:
+            raise InputError(f"An atlas needs at least {FEWEST_CASES} images, and there are {len(images)}.")
+        self._images, self._labels = images, labels
+        self._kind: tuple[int, int] | None = None
+        self.outlines = [self._outline(index) for index in tracked(range(len(images)), progress, "Checking the cases")]
+        self.values = sorted({value for outline in self.outlines for value in outline.volumes})
+        by_volume = np.argsort([sum(outline.volumes.values()) for outline in self.outlines], kind="stable")
+        self.reference = int(by_volume[len(by_volume) // 2])
+        self.grid = self._atlas_grid()
+        self.spacing = float(self.grid.spacing.mean())
+
+    def __len__(self) -> int:
+        return len(self.outlines)
+
+    def load(self, index: int) -> Case:
+        picture, labels = self._read(index)
+        outline = self.outlines[index]
+        box = box_around(corners(outline.box), picture.grid, 1.5 * _CONTEXT * outline.size)
+        numbers = np.where(labels[box], np.searchsorted(self.values, labels[box]) + 1, 0)
+        near = normalised(cropped(picture, box).shrunk(self.spacing))
+        return Case(near, numbers.astype(np.min_scalar_type(len(self.values))), picture.grid.cropped(box))
+
+    def start(self, index: int) -> Deformation:
+        """From the atlas to a case, by the centre and the size of their labels."""
+        case, reference = self.outlines[index], self.outlines[self.reference]
+        linear = np.eye(self.grid.ndim) * np.sqrt(case.size / reference.size)
+        return Deformation.from_affine(self.grid, homogeneous(linear, case.centre))
+
+    def _read(self, index: int) -> tuple[Picture, Array]:
+        picture = to_picture(flattened(self._images[index]), None, f"Image {index + 1}")
+        if self._labels is None:
+            return picture, np.ones(picture.grid.shape, np.uint8)
+        return picture, labels_on(picture.grid, flattened(self._labels[index]), f"Label image {index + 1}")
+
+    def _outline(self, index: int) -> Outline:
+        picture, labels = self._read(index)
+        grid, kind = picture.grid, (picture.grid.ndim, len(picture.bands))
+        self._kind = self._kind or kind
+        if kind != self._kind:
+            raise InputError(
+                f"Image {index + 1} is {kind[0]}D with {kind[1]} bands, and the first {self._kind[0]}D with "
+                f"{self._kind[1]}; train on images of one kind."
+            )
+        inside = labels != 0
+        values, counts = np.unique(labels[inside], return_counts=True)
+        if not len(values) or values[0] < 0:
+            raise InputError(
+                f"Label image {index + 1} must mark its image with positive values; check that it is its own."
+            )
+        profiles = [inside.sum(tuple(k for k in range(grid.ndim) if k != axis)) for axis in range(grid.ndim)]
+        centre = grid.to_world([np.average(np.arange(len(profile)), weights=profile) for profile in profiles])
+        volumes = dict(zip(values.tolist(), (counts * grid.voxel_volume).tolist(), strict=True))
+        return Outline(grid, occupied(inside, grid), centre, volumes)
+
+    def _atlas_grid(self) -> Grid:
+        """An upright grid around the reference's labels, with the context that most cases' images hold.
+
+        The labels' centre is its origin, so that no patient's coordinates are kept.
+        """
+        reference = self.outlines[self.reference]
+        box = corners(reference.box) - reference.centre
+        seen = np.array([corners(outline.grid) - outline.centre for outline in self.outlines])
+        far = _CONTEXT * reference.size
+        near = _LEAST_CONTEXT * reference.size * (self._labels is not None)
+        low = np.clip(np.median(seen.min(1), axis=0), box.min(0) - far, box.min(0) - near)
+        high = np.clip(np.median(seen.max(1), axis=0), box.max(0) + near, box.max(0) + far)
+        voxel = float(np.median([working_spacing(outline.box) for outline in self.outlines]))
+        spacing = max(voxel, float(((high - low).prod() / _MOST_ELEMENTS) ** (1 / len(low))))
+        shape = np.maximum(2 * np.ceil((high - low) / spacing / 2), 8)
+        return Grid.upright(tuple(shape[::-1]), spacing, (low + high - (shape - 1) * spacing) / 2)

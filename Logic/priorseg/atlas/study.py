@@ -1,0 +1,27 @@
+"""How many images and modes a deformation model of the user's images needs."""
+
+from collections.abc import Sequence
+
+import SimpleITK as sitk
+
+from priorseg.atlas.cases import Cases
+from priorseg.atlas.training import TrainingFields, registered
+from priorseg.core.errors import InputError
+from priorseg.core.progress import Progress, part
+from priorseg.morphon.study import FOLDS, ModelStudy, study_model
+
+
+def study_atlas(
+    images: Sequence[sitk.Image], labels: Sequence[sitk.Image] | None = None, *, progress: Progress | None = None
+) -> ModelStudy:
+    """Register the images as `train_atlas` does and cross-validate the model (Sjöstrand et al., Fig. 1).
+
+    Without `labels` the whole of each image is studied, and the images must show about the same region.
+    """
+    if len(images) < FOLDS:
+        raise InputError(f"The study needs at least {FOLDS} images, and there are {len(images)}.")
+    cases = Cases(images, labels, part(progress, 0, 0.05))
+    fields = TrainingFields(cases.grid)
+    for _, _, outcome in registered(cases, part(progress, 0.05, 0.8)):
+        fields.add(outcome)
+    return study_model(fields.deformations, fields.weights, part(progress, 0.8, 1))

@@ -1,0 +1,140 @@
+"""Building an atlas from labelled images."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.atlas.cases import Case, Cases
+from priorseg.atlas.examples import packed
+from priorseg.atlas.fitting import fit_mean
+from priorseg.atlas.mean import unbiased_mean
+from priorseg.atlas.model import Atlas
+from priorseg.atlas.votes import Votes
+from priorseg.core.errors import InputError
+from priorseg.core.grid import Grid
+from priorseg.core.progress import Progress, part, tracked
+from priorseg.core.sampling import sample_linear
+from priorseg.core.separable import resize
+from priorseg.core.types import Array
+from priorseg.morphon.deformation import Deformation
+from priorseg.morphon.iteration import Outcome, run_morphon
+from priorseg.morphon.pyramid import Picture
+from priorseg.morphon.regularisers import DEFAULT_REGULARIZATION
+from priorseg.morphon.schedule import pair_stages
+from priorseg.morphon.sdm import DeformationModel
+from priorseg.morphon.shading import ShadedPicture
+from priorseg.morphon.warping import sample_labels, within
+
+_MEAN_CASES, _MEAN_ROUNDS = 12, 2
+_MODEL_ELEMENTS = 16_000  # of a field as it is kept for the model: 0.2 MB a case
+_MOST_KEPT = 60_000_000  # elements, in all the examples together
+_STIFFNESS = 4.0
+_TRIALS = 5
+_COARSER = 1.5  # than the atlas: the examples keep the finer differences
+
+
+def train_atlas(
+    images: Sequence[sitk.Image],
+    labels: Sequence[sitk.Image],
+    *,
+    names: Mapping[int, str] | None = None,
+    modes: int = 30,
+    examples: int = 60,
+    progress: Progress | None = None,
+) -> Atlas:
+    """Build the unbiased mean of 2D or 3D `images`, its probabilistic labels and its deformation model.
+
+    Each of `labels` holds positive whole numbers, on any grid; `names` may name them. The model keeps up to `modes`
+    modes, and up to `examples` of the images, warped to the mean, for label fusion. The sequences may load lazily.
+    """
+    if modes < 1 or examples < 0:
+        raise InputError(f"An atlas cannot have {modes} modes and {examples} examples; give at least 1 and 0.")
+    cases = Cases(images, labels, part(progress, 0, 0.05))
+    grid, count = cases.grid, len(cases.values)
+    kept = _spread(len(cases), min(examples, _MOST_KEPT // int(np.prod(grid.shape))))
+    votes, seen_count = Votes.none(grid, count), np.zeros(grid.shape, np.float32)
+    total: Array = np.zeros(1, np.float32)
+    fields, pictures, label_maps = TrainingFields(grid), [], []
+    for index, case, outcome in registered(cases, part(progress, 0.05, 0.8)):
+        at = outcome.deformation.moving_indices(case.picture.grid, grid.shape)
+        bands, seen = sample_linear(case.picture.bands, at), within(at, case.picture.grid.shape)
+        marks = sample_labels(case.labels, outcome.deformation.moving_indices(case.grid, grid.shape))
+        weight = np.where(seen, np.float32(1), np.float32(1e-3))  # where no case was seen, their edges continue
+        total, votes = total + bands * weight, votes.plus(marks, weight)
+        seen_count += weight
+        fields.add(outcome)
+        if index in kept:
+            pictures.append(packed(bands, seen))
+            label_maps.append(marks)
+    part(progress)(0.8, "Training the deformation model")
+    mean = Picture(total / seen_count, grid, np.minimum(2 * seen_count / len(cases), 1))
+    volumes = np.array([[outline.volumes.get(value, 0) for value in cases.values] for outline in cases.outlines])
+    atlas = Atlas(
+        mean,
+        votes.over(seen_count),
+        DeformationModel.train(fields.deformations, fields.weights, modes),
+        np.array(pictures, np.uint8).reshape(-1, *mean.bands.shape),
+        np.array(label_maps, np.min_scalar_type(count)).reshape(-1, *grid.shape),
+        {value: (names or {}).get(value, f"label {value}") for value in cases.values},
+        np.column_stack([volumes.min(0), volumes.max(0)]),
+        len(cases),
+    )
+    return _calibrated(atlas, cases, kept, part(progress, 0.8, 1))
+
+
+def _calibrated(atlas: Atlas, cases: Cases, kept: list[int], progress: Progress) -> Atlas:
+    """The atlas with what is usual for it, from segmenting a few cases, each without its own example."""
+    pool, agreements, consensuses = kept or list(range(len(cases))), [], []
+    for place in tracked(_spread(len(pool), _TRIALS), progress, "Trying the atlas"):
+        picture, start = cases.load(pool[place]).picture, cases.start(pool[place])
+        fit = fit_mean(atlas.target, atlas.sdm, picture, start, DEFAULT_REGULARIZATION, part(None))
+        agreements.append(fit.final.comparison.agreement())
+        if len(kept) >= _TRIALS:
+            consensuses.append(atlas.panel.vote(picture, fit, len(atlas.names), part(None), place).consensus())
+    consensus = float(np.median(consensuses)) if consensuses else 0.0
+    return replace(atlas, usual_agreement=float(np.median(agreements)), usual_consensus=consensus)
+
+
+class TrainingFields:
+    """Every case's deformation at the model's resolution, and their mean certainty, the paper's W."""
+
+    def __init__(self, atlas: Grid) -> None:
+        step = max((np.prod(atlas.shape) / _MODEL_ELEMENTS) ** (1 / atlas.ndim), 2)
+        self._grid = atlas.resized(tuple(np.maximum(atlas.with_spacing(step * atlas.spacing).shape, 2)))
+        self._certainty = np.zeros(self._grid.shape, np.float32)
+        self.deformations: list[Deformation] = []
+
+    def add(self, outcome: Outcome) -> None:
+        self.deformations.append(outcome.deformation.resized(self._grid))
+        self._certainty += resize(outcome.certainty, self._grid.shape)
+
+    @property
+    def weights(self) -> Array:
+        return self._certainty / self._certainty.mean()
+
+
+def registered(cases: Cases, progress: Progress | None) -> Iterator[tuple[int, Case, Outcome]]:
+    """Build the mean anatomy from some of the cases, then register each case to it, labels and all."""
+    grid, count = cases.grid, len(cases.values)
+    chosen = _spread(len(cases), _MEAN_CASES)
+    share = 0.4 * len(chosen) * _MEAN_ROUNDS / (0.4 * len(chosen) * _MEAN_ROUNDS + len(cases))
+    stages = pair_stages(grid, _COARSER * float(grid.spacing.mean()), "elastic", _STIFFNESS)
+    pictures = [cases.load(index).guided(count).shrunk(cases.spacing) for index in chosen]
+    first = cases.load(cases.reference).guided(count)
+    reference = Picture(cases.start(cases.reference).warp(first.bands, first.grid, grid.shape), grid)
+
+    def to_mean(mean: Picture, index: int) -> Deformation:
+        return run_morphon(ShadedPicture.of(mean), pictures[index], stages, cases.start(chosen[index])).deformation
+
+    mean = ShadedPicture.of(unbiased_mean(reference, pictures, to_mean, _MEAN_ROUNDS, part(progress, 0, share)))
+    pictures.clear()
+    for index in tracked(range(len(cases)), part(progress, share, 1), "Registering to the mean"):
+        case = cases.load(index)
+        yield index, case, run_morphon(mean, case.guided(count), stages, cases.start(index))
+
+
+def _spread(count: int, most: int) -> list[int]:
+    """Up to `most` of the numbers below `count`, evenly spaced."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
