@@ -29,6 +29,16 @@ class Region:
     name: str
     group: str
 
+    @property
+    def bone(self) -> str:
+        """The name without its side."""
+        return self.name.removeprefix("left ").removeprefix("right ")
+
+    @property
+    def side(self) -> str:
+        """Left, right, or empty for a region on the midline."""
+        return self.name.removesuffix(self.bone).strip()
+
 
 @dataclass(frozen=True)
 class _Part:
