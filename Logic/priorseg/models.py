@@ -10,12 +10,13 @@ from priorseg.core.types import FilePath
 _CLASSES = {
     "atlas": ("priorseg.atlas.model", "Atlas"),
     "skeleton": ("priorseg.bonescan.model", "SkeletonModel"),
+    "hotspots": ("priorseg.bonescan.findings.model", "HotSpotModel"),
     "organ": ("priorseg.organ.model", "OrganModel"),
 }
 
 
 def load_model(path: FilePath, kind: str | None = None) -> Any:
-    """Open an `Atlas`, `SkeletonModel` or `OrganModel`; `kind` ("atlas", "skeleton", "organ") insists on one."""
+    """Open a model of any kind; `kind` ("atlas", "skeleton", "hotspots" or "organ") insists on one."""
     with opened_model(path) as stored:
         module, name = _CLASSES[stored.kind]
         if kind not in (None, stored.kind):

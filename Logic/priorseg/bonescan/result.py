@@ -1,16 +1,22 @@
-"""A segmented bone scan, and its files."""
+"""A segmented bone scan, its findings, and its files."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 from PIL import Image
 
+from priorseg.bonescan.findings.backdrop import Backdrops
+from priorseg.bonescan.findings.detection import find_hot_spots
+from priorseg.bonescan.findings.model import HotSpotModel, shipped_hot_spot_model
+from priorseg.bonescan.findings.review import Findings
+from priorseg.bonescan.findings.storage import save_findings, totals
 from priorseg.bonescan.regions import Region
 from priorseg.bonescan.scan import BoneScan
 from priorseg.bonescan.view import ViewResult
-from priorseg.core.files import write_csv, write_image
+from priorseg.core.files import write_image
 from priorseg.core.overlay import outlined, save_picture, side_by_side
 from priorseg.core.results import Status, write_result
 from priorseg.core.types import FilePath
@@ -31,6 +37,17 @@ class BoneResult:
     regularization: str
     seconds: float
 
+    @cached_property
+    def findings(self) -> Findings:
+        """Hot spots by the shipped model, uptake and the Bone Scan Index. They are found on first use."""
+        return self.findings_by(shipped_hot_spot_model())
+
+    def findings_by(self, model: HotSpotModel) -> Findings:
+        backdrops = Backdrops(self.scan, self.views)
+        spots = () if self.status == "failed" else find_hot_spots(backdrops.views, model)
+        labels = {name: view.regions for name, view in self.views.items()}
+        return Findings(self.scan, labels, self.regions, spots, backdrops, self.status, self.reasons)
+
     def overlay(self) -> Image.Image:
         """The views side by side with their regions' outlines."""
         views = self.views.values()
@@ -38,14 +55,12 @@ class BoneResult:
             [outlined(np.sqrt(v.uptake / _WHITE), sitk.GetArrayViewFromImage(v.regions)) for v in views]
         )
 
-    def save(self, folder: FilePath) -> None:
-        folder = Path(folder)
+    def save(self, folder: FilePath, findings: Findings | None = None) -> None:
+        """Write the result, with these `findings` in place of its own if they were reviewed or found otherwise."""
+        folder, findings = Path(folder), findings or self.findings
+        save_findings(findings, folder)
         for name, view in self.views.items():
-            write_image(view.regions, folder / f"{name}_regions.nrrd")
             write_image(view.organs, folder / f"{name}_organs.nrrd")
-        write_csv(
-            ["label", "name", "group"], [(r.label, r.name, r.group) for r in self.regions], folder / "regions.csv"
-        )
         save_picture(self.overlay(), folder / "overlay.png")
         settings = {"regularization": self.regularization, "pixel_size": self.scan.pixel_size}
-        write_result(folder, self.status, self.reasons, self.seconds, settings, **self.measures)
+        write_result(folder, self.status, self.reasons, self.seconds, settings, **totals(findings), **self.measures)

@@ -1,0 +1,58 @@
+"""The hot-spot model: normal uptake, and the classifier that judges departures from it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from priorseg.bonescan.findings.candidates import Candidates
+from priorseg.bonescan.findings.classifier import Network, Trees, context_of, logistic, own_log_odds
+from priorseg.bonescan.findings.normal import NormalUptake
+from priorseg.core.modelfile import StoredModel, opened_model, prefixed, section, write_model
+from priorseg.core.types import Array, FilePath
+
+SHIPPED_HOT_SPOT_MODEL = Path(__file__).parents[1] / "data" / "hotspots.priorseg"
+
+
+@dataclass(frozen=True, eq=False)
+class HotSpotModel:
+    """`context` weighs the columns of `context_of`. A spot whose probability reaches `threshold` is a lesion.
+
+    `curve` holds rows of threshold, sensitivity and false spots per scan, cross-validated on the training scans.
+    """
+
+    normal: NormalUptake
+    trees: Trees
+    network: Network
+    context: Array
+    threshold: float
+    curve: Array
+
+    def probabilities(self, candidates: Candidates) -> Array:
+        own = own_log_odds(self.trees, self.network, candidates.features)
+        return logistic(context_of(candidates, own) @ self.context)
+
+    def save(self, path: FilePath) -> None:
+        arrays = {"context": self.context, "curve": self.curve, **prefixed("normal", self.normal.to_arrays())}
+        arrays |= prefixed("trees", vars(self.trees)) | prefixed("network", vars(self.network))
+        write_model(StoredModel("hotspots", {"threshold": self.threshold}, arrays), path)
+
+    @classmethod
+    def from_stored(cls, stored: StoredModel) -> HotSpotModel:
+        arrays = stored.arrays
+        return cls(
+            NormalUptake.from_arrays(section("normal", arrays)),
+            Trees(**section("trees", arrays)),
+            Network(**section("network", arrays)),
+            arrays["context"],
+            float(stored.metadata["threshold"]),
+            arrays["curve"],
+        )
+
+
+@lru_cache(maxsize=1)
+def shipped_hot_spot_model() -> HotSpotModel:
+    """The model that comes with PriorSeg; data/README.md gives its provenance and terms."""
+    with opened_model(SHIPPED_HOT_SPOT_MODEL) as stored:
+        return HotSpotModel.from_stored(stored)

@@ -1,0 +1,126 @@
+"""Training a hot-spot model from scans with boxes round their lesions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from priorseg.bonescan.findings.backdrop import Backdrop
+from priorseg.bonescan.findings.boxes import Box, hits, sensitivity_and_false_spots
+from priorseg.bonescan.findings.candidates import Candidates, find_candidates
+from priorseg.bonescan.findings.classifier import Network, Trees, context_of, logistic, own_log_odds
+from priorseg.bonescan.findings.detection import decided, outlined_spots
+from priorseg.bonescan.findings.learning import fit_context, fit_network, fit_trees
+from priorseg.bonescan.findings.model import HotSpotModel
+from priorseg.bonescan.findings.normal import AtlasScan, NormalUptake
+from priorseg.bonescan.findings.planting import planted_features
+from priorseg.bonescan.model import SkeletonModel, shipped_model
+from priorseg.bonescan.scan import VIEWS, BoneScan
+from priorseg.bonescan.segmentation import segment_bone_scan
+from priorseg.core.errors import InputError
+from priorseg.core.progress import Progress, part, tracked
+from priorseg.core.types import Array
+
+FALSE_SPOTS = 1.6
+FEWEST_SCANS, FOLDS = 10, 5
+_MOST_NORMAL_SCANS = 400
+_PLANTED_PER_MARKED = 1.5
+_THRESHOLDS = np.geomspace(0.95, 0.01, 90)
+
+
+@dataclass(frozen=True, eq=False)
+class _Example:
+    """A scan's candidates, which of them lie in a box, and the features of lesions planted in it."""
+
+    candidates: Candidates
+    is_lesion: Array
+    planted: Array
+
+
+def train_hot_spots(
+    scans: Sequence[BoneScan],
+    boxes: Sequence[Sequence[Box]],
+    normals: Sequence[BoneScan] | None = None,
+    *,
+    skeleton: SkeletonModel | None = None,
+    false_spots: float = FALSE_SPOTS,
+    progress: Progress | None = None,
+) -> HotSpotModel:
+    """Learn from `scans`, in both of whose views every lesion has one of that scan's `boxes`.
+
+    Normal uptake is measured on `normals`, which need no boxes and may have lesions, or else on `scans`. The
+    threshold is the lowest that gives at most `false_spots` per scan in cross-validation. Sequences may load lazily.
+    """
+    if len(scans) < FEWEST_SCANS or sum(map(bool, boxes)) < FOLDS:
+        raise InputError(f"Training needs {FEWEST_SCANS} marked scans, {FOLDS} of them with a lesion; add more.")
+    skeleton, rng = skeleton or shipped_model(), np.random.default_rng(0)
+    normal = _normal_uptake(normals or scans, skeleton, part(progress, 0, 0.3))
+    examples = []
+    for index in tracked(range(len(scans)), part(progress, 0.3, 0.5), "Finding candidates"):
+        scan = AtlasScan.of(_views(scans, index, skeleton))
+        candidates = find_candidates(scan, normal, skeleton)
+        planted = planted_features(scan, normal, skeleton, rng)
+        examples.append(_Example(candidates, _in_boxes(scan, candidates, boxes[index]), planted))
+    if sum(example.is_lesion.any() for example in examples) < FOLDS:
+        raise InputError("Too few boxes hold a hot spot; check that they count pixels from each view's top left.")
+    contexts = _held_out_contexts(examples, part(progress, 0.5, 0.8))
+    weights = fit_context(np.concatenate(contexts), np.concatenate([example.is_lesion for example in examples]))
+    spots = []
+    for index in tracked(range(len(scans)), part(progress, 0.8, 0.95), "Choosing the threshold"):
+        views, chances = _views(scans, index, skeleton), logistic(contexts[index] @ weights)
+        spots.append(outlined_spots(views, AtlasScan.of(views), examples[index].candidates, chances, _THRESHOLDS[-1]))
+    curve = np.array([(t, *sensitivity_and_false_spots(boxes, [decided(s, t) for s in spots])) for t in _THRESHOLDS])
+    threshold = curve[curve[:, 2] <= false_spots, 0].min(initial=_THRESHOLDS[0])
+    return HotSpotModel(normal, *_fitted(examples), weights, float(threshold), curve)
+
+
+def _views(scans: Sequence[BoneScan], index: int, skeleton: SkeletonModel) -> dict[str, Backdrop]:
+    scan = scans[index]
+    result = segment_bone_scan(scan, skeleton)
+    if len(scan.views) < 2 or result.status == "failed" or result.scan is not scan:
+        raise InputError(
+            f"Training scan {index + 1} is not a whole-body scan with both views in their right order; "
+            "correct it, or leave it out."
+        )
+    return {name: Backdrop(view) for name, view in result.views.items()}
+
+
+def _normal_uptake(scans: Sequence[BoneScan], skeleton: SkeletonModel, progress: Progress) -> NormalUptake:
+    chosen = np.unique(np.linspace(0, len(scans) - 1, _MOST_NORMAL_SCANS).astype(int)).tolist()
+    levels = []
+    for index in tracked(chosen, progress, "Measuring normal uptake"):
+        result = segment_bone_scan(scans[index], skeleton)
+        if result.status == "ok" and len(result.views) == 2:
+            scan = AtlasScan.of({name: Backdrop(view) for name, view in result.views.items()})
+            levels.append(scan.levels.astype(np.float16))
+    if len(levels) < FEWEST_SCANS:
+        raise InputError(f"Only {len(levels)} scans have both views and fit well; normal uptake needs {FEWEST_SCANS}.")
+    return NormalUptake.from_arrays(NormalUptake.train(levels, skeleton.mean).to_arrays())  # as it will be stored
+
+
+def _in_boxes(scan: AtlasScan, candidates: Candidates, boxes: Sequence[Box]) -> Array:
+    pixels = np.stack([scan.pixels[view] for view in VIEWS])
+    rows, columns = pixels[candidates.views, :, candidates.places[0], candidates.places[1]].T
+    return hits(boxes, [VIEWS[view] for view in candidates.views], columns, rows).any(0)
+
+
+def _held_out_contexts(examples: Sequence[_Example], progress: Progress) -> list[Array]:
+    """Each scan's `context_of`, by classifiers that did not see it. Scans with lesions are dealt out evenly."""
+    folds = np.argsort(np.argsort([-e.is_lesion.sum() for e in examples], kind="stable")) % FOLDS
+    fitted = [
+        _fitted([example for example, own in zip(examples, folds, strict=True) if own != fold])
+        for fold in tracked(range(FOLDS), progress, "Cross-validating")
+    ]
+    return [
+        context_of(example.candidates, own_log_odds(trees, network, example.candidates.features))
+        for example, (trees, network) in zip(examples, (fitted[fold] for fold in folds), strict=True)
+    ]
+
+
+def _fitted(examples: Sequence[_Example]) -> tuple[Trees, Network]:
+    features = np.concatenate([example.candidates.features for example in examples])
+    is_lesion = np.concatenate([example.is_lesion for example in examples])
+    planted = np.random.default_rng(0).permutation(np.concatenate([example.planted for example in examples]))
+    planted = planted[: round(_PLANTED_PER_MARKED * is_lesion.sum())]
+    with_planted = np.concatenate([features, planted]), np.append(is_lesion, np.ones(len(planted), bool))
+    return fit_trees(features, is_lesion), fit_network(*with_planted)
