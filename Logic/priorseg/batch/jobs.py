@@ -34,25 +34,38 @@ class Job(ABC):
 
 @dataclass(frozen=True)
 class BoneJob(Job):
-    """`segment_bone_scan` with the model in the file `model`, or the shipped one."""
+    """`segment_bone_scan` with the model in the file `model`, or the shipped one; likewise `hotspot_model`."""
 
     model: FilePath | None = None
     regularization: str = "sdm+elastic"
     pixel_size: float | None = None
     views: str | None = None
+    hotspot_model: FilePath | None = None
+    weights: str = "ICRP 145"
     columns = ("image", "anterior", "posterior")
 
     def identity(self) -> dict[str, Any]:
-        return {**asdict(self), "model": self._model().digest}
+        from priorseg.bonescan.findings.index import weight_table
+
+        models = {"model": self._model().digest, "hotspot_model": self._hotspot_model().digest}
+        return {**asdict(self), **models, "weights": weight_table(self.weights)}
 
     def run(self, case: Case, folder: Path) -> None:
         from priorseg.bonescan.segmentation import segment_bone_scan
+        from priorseg.report.bone_scan import REPORT_FILE, write_bone_report
 
         scan = bone_scan_of(case, self.pixel_size, self.views)
         model = self._model().model
         with about(next(case.files[column] for column in self.columns if column in case.files)):
             result = segment_bone_scan(scan, model, self.regularization)
-        result.save(folder)
+        findings = result.findings_by(self._hotspot_model().model).with_weights(self.weights)
+        write_bone_report(findings, folder / REPORT_FILE, f"Bone scan {case.id}".strip())
+        result.save(folder, findings)
+
+    def _hotspot_model(self) -> "_Stored":
+        from priorseg.bonescan.findings.model import SHIPPED_HOT_SPOT_MODEL
+
+        return _stored(self.hotspot_model or SHIPPED_HOT_SPOT_MODEL, "hotspots")
 
     def _model(self) -> "_Stored":
         from priorseg.bonescan.model import SHIPPED_MODEL

@@ -9,7 +9,14 @@ from priorseg.cli.outputs import run_job, saving_model
 
 
 def segment(arguments: Namespace) -> int:
-    job = BoneJob(arguments.model, arguments.regularization, arguments.pixel_size, arguments.views)
+    job = BoneJob(
+        arguments.model,
+        arguments.regularization,
+        arguments.pixel_size,
+        arguments.views,
+        arguments.hotspot_model,
+        arguments.weights,
+    )
     if arguments.posterior:
         return run_job(job, arguments, anterior=arguments.image, posterior=arguments.posterior)
     return run_job(job, arguments, image=arguments.image)

@@ -28,7 +28,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     demo = _command(commands, "demo", "demo.run", "segment a synthetic bone scan and a synthetic pelvis")
     demo.add_argument("--out", type=Path, default=Path("priorseg-demo"), metavar="DIR", help="default: priorseg-demo")
-    _bone(_group(commands, "bone", "whole-body bone scans: segment, train, study, compare"))
+    _bone(_group(commands, "bone", "whole-body bone scans: segment, compare, train, train-hotspots, study"))
     _register(commands)
     _atlas(_group(commands, "atlas", "label images from an atlas of your own: train, segment, study"))
     _organ(_group(commands, "organ", "outline organs with a medial model: train, segment, update, study"))
@@ -43,17 +43,30 @@ def _bone(commands: Any) -> None:
     _regularization(segment)
     _pixel_size(segment)
     segment.add_argument("--views", metavar="V[,V]", help="each frame's view in turn, such as posterior,anterior")
+    segment.add_argument("--hotspot-model", type=Path, metavar="M", help="default: the shipped one")
+    segment.add_argument(
+        "--weights", default="ICRP 145", metavar="TABLE", help="of the Bone Scan Index: icrp145 (default) or spiers"
+    )
 
     train = _command(commands, "train", "bone.train", "build a skeleton model from scans")
     _cases_to(train, f"{_BONE_TABLE}, and anterior_regions,posterior_regions where there are masks", "MODEL")
     _pixel_size(train)
     _modes(train)
 
+    spots = _command(commands, "train-hotspots", "bone_findings.train", "learn to find lesions from marked scans")
+    _cases_to(spots, _BONE_TABLE, "MODEL")
+    spots.add_argument("--boxes", type=Path, required=True, metavar="CSV", help="id,view,x,y,width,height[,label]")
+    spots.add_argument("--normals", type=Path, metavar="CSV", help="scans for normal uptake (default: the cases)")
+    spots.add_argument("--model", type=Path, metavar="M", help="a skeleton model (default: the shipped one)")
+    spots.add_argument(
+        "--false-spots", type=_positive(float), default=1.6, metavar="N", help="allowed per scan (default: 1.6)"
+    )
+
     study = _command(commands, "study", "studies.bone", "measure how many scans and modes a model needs")
     _cases_to(study, _BONE_TABLE, "DIR")
     _pixel_size(study)
 
-    compare = _command(commands, "compare", "bone.compare", "compare two results of one patient")
+    compare = _command(commands, "compare", "bone_findings.compare", "compare two results of one patient")
     compare.add_argument("earlier", type=Path, metavar="EARLIER_RESULT", help="a folder that 'bone segment' wrote")
     compare.add_argument("later", type=Path, metavar="LATER_RESULT", help="the same for a later scan")
     _out(compare, "DIR")
