@@ -20,7 +20,7 @@ MAX_MODEL_BYTES = 2**31
 _HEADER = "metadata.json"
 _DAMAGE = (
     OSError, EOFError, LookupError, TypeError, ValueError, RuntimeError, MemoryError, SyntaxError,
-    TokenError, zipfile.BadZipFile, zlib.error,
+    ArithmeticError, AttributeError, TokenError, zipfile.BadZipFile, zlib.error,
 )  # fmt: skip
 
 
