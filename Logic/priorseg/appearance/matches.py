@@ -20,7 +20,10 @@ MatchName: TypeAlias = Literal["global", "clustered", "geometric"]
 MATCHES: tuple[MatchName, ...] = ("global", "clustered", "geometric")
 
 _MODES = 2
+TYPICAL_DISTANCE = 2 * (_MODES + 1)
+"""The expected value of `Match.distances`."""
 _LEAST_DEVIATION = 2.0  # of a quantile, in HU or the like
+_DAILY_OFFSET = 8.0  # by which a whole region is assumed to brighten or darken
 _TAIL = 4.0  # degrees of freedom of the robust match
 
 
@@ -32,6 +35,9 @@ class RegionModel:
     mean: Array
     whitening: Array
     importance: Array  # (R,), summing to one half for each side
+
+    def whitened(self, features: Array) -> Array:
+        return np.einsum("rij,rj->ri", self.whitening, features - self.mean)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +53,7 @@ class Match:
         total, derivatives = 0.0, np.zeros(samples.size)
         for side in self.sides:
             features, backward = _features(samples, side.regions, self.mixtures)
-            whitened = np.einsum("rij,rj->ri", side.whitening, features - side.mean)
+            whitened = side.whitened(features)
             squares, slopes = (whitened**2).sum(1), side.importance
             if self.robust:
                 squares, slopes = _TAIL * np.log1p(squares / _TAIL), slopes / (1 + squares / _TAIL)
@@ -55,6 +61,11 @@ class Match:
             by_values = backward(np.einsum("rij,ri->rj", side.whitening, 2 * slopes[:, None] * whitened))
             derivatives += np.bincount(side.regions.members.ravel(), by_values.ravel(), samples.size)
         return total, derivatives.reshape(samples.shape)
+
+    def distances(self, samples: Array) -> Array:
+        """Each region's squared Mahalanobis distance, inside plus outside."""
+        whitened = [side.whitened(_features(samples, side.regions, self.mixtures)[0]) for side in self.sides]
+        return (whitened[0] ** 2).sum(1) + (whitened[1] ** 2).sum(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +131,8 @@ class Appearance:
         anchors = self.surface.points[: self.patch_count]
         beside = spatial.KDTree(anchors).query(anchors, [2])[1][:, 0]
         steps = (features - features[:, beside]).reshape(-1, features.shape[-1])
-        return _shrunk(features, steps.T @ steps / len(steps) / 2).mean(0)
+        brighter = _DAILY_OFFSET * (np.arange(steps.shape[1]) < BINS)
+        return _shrunk(features, steps.T @ steps / len(steps) / 2 + np.outer(brighter, brighter)).mean(0)
 
     def _model(self, regions: Regions, mean: Array, covariances: Array) -> RegionModel:
         variances, modes = np.linalg.eigh(covariances + _LEAST_DEVIATION**2 * np.eye(mean.shape[1]))

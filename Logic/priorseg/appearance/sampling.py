@@ -33,6 +33,16 @@ class Volume:
     def at(self, points: Array) -> Array:
         return sample_linear(self.values, np.moveaxis(self.grid.to_index(points), -1, 0))
 
+    def seen_at(self, points: Array) -> tuple[Array, Array]:
+        """Like `at`, with weights: one for the points within the volume, and nearly zero for the rest."""
+        return self.seen_at_indices(np.moveaxis(self.grid.to_index(points), -1, 0))
+
+    def seen_at_indices(self, indices: Array) -> tuple[Array, Array]:
+        seen = np.ones(indices.shape[1:], np.float32)
+        for along, size in zip(indices, self.grid.shape, strict=True):
+            seen[(along < -0.5) | (along > size - 0.5)] = 1e-3
+        return sample_linear(self.values, indices), seen
+
     def along(self, points: Array, normals: Array, depths: Array) -> Array:
         """(P, len(depths)): the intensities at `depths` mm outwards from each point."""
         return sample_linear(self.values, self._indices(points, normals, depths))
@@ -64,6 +74,11 @@ class Regions:
 
     members: Array
     weights: Array
+
+
+def positions(grid: Grid) -> Array:
+    """(*shape, 3): where each voxel lies."""
+    return grid.to_world(np.moveaxis(np.indices(grid.shape), 0, -1))
 
 
 def sample_depths(depth: float) -> Array:

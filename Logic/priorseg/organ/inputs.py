@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import SimpleITK as sitk
@@ -13,7 +16,7 @@ from priorseg.appearance.sampling import Volume
 from priorseg.core.errors import InputError
 from priorseg.core.grid import Grid
 from priorseg.core.images import finite, labels_on
-from priorseg.core.separable import resize
+from priorseg.core.separable import resize, smooth
 from priorseg.core.types import Array
 from priorseg.mrep.boundary import ball_radius, bounding_box
 from priorseg.mrep.fitting import Outline
@@ -23,6 +26,7 @@ CONTEXT = 2.0
 VOXELS_PER_RADIUS = 25
 """Images finer than this are averaged down."""
 _LEAST_VOXELS = 30
+_MOST_SKIPPED = 3  # slices in a row
 
 
 class Source:
@@ -33,12 +37,12 @@ class Source:
             raise InputError(f"{name} is not a 3D scan with one value per voxel and 4 or more slices; choose another.")
         self.image, self.name = image, name
         self.grid = Grid.of(image)
-        self._values = sitk.GetArrayViewFromImage(image)
+        self._values, self._offset = sitk.GetArrayViewFromImage(image), 0
 
     def overview(self, spacing: float) -> Volume:
         """The whole scan, thinned out to voxels of at most `spacing` mm where it is finer."""
         box = tuple(slice(None, None, max(int(spacing / own), 1)) for own in self.grid.spacing)
-        return Volume(finite(self._values[box].astype(np.float32), self.name), self.grid.cropped(box))
+        return Volume(self._read(box), self.grid.cropped(box))
 
     def around(self, centre: Array, reach: Array, spacing: float) -> Volume:
         """The part within `reach` (3,) mm of `centre`, averaged down to `spacing` mm where it is finer."""
@@ -48,11 +52,30 @@ class Source:
             raise InputError(f"{self.name} does not reach to where the organ should be; check the landmarks.")
         coarse = grid.with_spacing(np.where(grid.spacing < 0.8 * spacing, spacing, grid.spacing))
         coarse = grid.resized(tuple(max(n, 2) for n in coarse.shape))
-        return Volume(resize(finite(self._values[box].astype(np.float32), self.name), coarse.shape), coarse)
+        return Volume(resize(self._read(box), coarse.shape), coarse)
 
-    def in_hounsfield_units(self) -> bool:
+    @cached_property
+    def hounsfield(self) -> bool:
         """Fat and air are well below zero in a CT, and nothing is in an MR image."""
-        return bool(np.percentile(self.overview(self.grid.extent.max() / 50).values, 2) < -50)
+        return bool(np.percentile(finite(self.overview(self.grid.extent.max() / 50).values, self.name), 2) < -50)
+
+    def as_ct(self) -> Source:
+        """The scan in Hounsfield units, if it is a CT stored with air at zero, as cone-beam scans often are."""
+        shifted = copy.copy(self)
+        shifted._offset = 0 if self.hounsfield else -1000
+        return shifted
+
+    def check_fits(self, radius: float) -> None:
+        """Refuse a scan whose size makes no sense for an organ of this radius."""
+        if self.grid.extent.max() < radius or self.grid.spacing.min() > radius or self.grid.extent.max() > 400 * radius:
+            size = " x ".join(f"{length:.3g}" for length in self.grid.extent[::-1])
+            raise InputError(
+                f"{self.name} measures {size} mm, and the organ about {2 * radius:.3g} mm; check its spacing, in mm."
+            )
+
+    def _read(self, box: tuple[slice, ...]) -> Array:
+        values = self._values[box].astype(np.float32)
+        return (values if np.isfinite(values).all() else finite(values, self.name)) + self._offset
 
 
 def box_around(grid: Grid, centre: Array, reach: Array) -> tuple[slice, ...]:
@@ -77,6 +100,7 @@ def checked_landmarks(landmarks: ArrayLike | None, source: Source) -> Array | No
 class Example:
     """One contoured case, cut down to the organ and its surroundings."""
 
+    case: str
     image: Volume
     hounsfield: bool
     mask: Array
@@ -98,12 +122,21 @@ class Example:
             slice(max(part.start - 4, 0), part.stop + 4) for part in ndimage.find_objects(inside.view(np.uint8))[0]
         )
         inside, grid = inside[box].copy(), source.grid.cropped(box)
+        _fill_skipped_slices(inside, grid)
         # An m-rep is one solid; stray specks and holes would only pull it out of shape.
         pieces = ndimage.label(inside, np.ones((3, 3, 3)))[0]
         solid = ndimage.binary_fill_holes(pieces == 1 + np.bincount(pieces[inside] - 1).argmax())
         outline, radius = Outline.of(solid, grid), ball_radius(solid.sum() * grid.voxel_volume)
         reach = np.abs(outline.points - outline.centre).max(0) + (CONTEXT + 0.5) * radius
         crop = source.around(outline.centre, reach, radius / VOXELS_PER_RADIUS)
-        return cls(
-            crop, source.in_hounsfield_units(), inside, grid, outline, radius, checked_landmarks(landmarks, source)
-        )
+        return cls(case, crop, source.hounsfield, inside, grid, outline, radius, checked_landmarks(landmarks, source))
+
+
+def _fill_skipped_slices(mask: Array, grid: Grid) -> None:
+    """Contours are often drawn on every second or third slice; blend the empty ones between from their neighbours."""
+    for axis in range(3):
+        slices, sigma = np.moveaxis(mask, axis, 0), 2 * grid.spacing[axis] / np.delete(grid.spacing, axis)
+        for below, above in pairwise(np.flatnonzero(slices.any((1, 2)))):
+            if 1 < above - below <= _MOST_SKIPPED + 1:
+                shares = np.linspace(0, 1, above - below + 1)[1:-1, None, None]
+                slices[below + 1 : above] = smooth((1 - shares) * slices[below] + shares * slices[above], sigma) > 0.5

@@ -11,24 +11,28 @@ import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
 from priorseg.appearance.clustering import RegionTypes
+from priorseg.appearance.detector import LESSONS, Channels, Detector, draw_lessons
 from priorseg.appearance.matches import Appearance, Match, MatchName
-from priorseg.appearance.profiles import ProfileModel, profile_depths
 from priorseg.appearance.sampling import Volume, sample_depths
+from priorseg.core.errors import InputError
 from priorseg.core.metrics import dice
 from priorseg.core.modelfile import StoredModel, prefixed, section, write_model
 from priorseg.core.types import Array, FilePath
 from priorseg.mrep.atoms import MRep
 from priorseg.mrep.boundary import LEVEL, implied_boundary
 from priorseg.mrep.fitting import fit_outline, remaining_offsets
+from priorseg.mrep.geodesics import stacked
 from priorseg.mrep.prior import ShapePrior
 from priorseg.mrep.topology import subdivision
 from priorseg.organ.inputs import Example
-from priorseg.organ.intensities import standardised, windowed, without_gas
-from priorseg.organ.refinement import BoundaryPrior
+from priorseg.organ.intensities import standardised, windowed, without_contrast, without_gas, without_shading
 from priorseg.organ.settings import OrganSettings
+from priorseg.organ.settling import BoundaryPrior
 from priorseg.organ.template import Template
+from priorseg.organ.tissue import Tissue
 
-T: dict[str, Any] = {"blur": 0.1, "rblur": 0.1}
+_SAME_PATIENT = {"ct": 0.87, "mr": 0.95}  # the least typical resemblance between scans of one patient
+_LEAST_FIT = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +42,7 @@ class Case:
     mrep: MRep
     contour: Array  # (P, 3): the boundary, moved along its normals onto the mask
     samples: Array  # (P, 2·STEPS) intensities for the quantile functions
-    profiles: Array  # (P, D) intensities for the refinement
+    lessons: Array  # examples for the boundary detector
     landmarks: Array  # (2, 3), NaN if there were none
     fit_dice: float
 
@@ -55,6 +59,8 @@ class OrganModel:
     settings: OrganSettings
     template: Template
     cases: tuple[Case, ...]
+    tissue: Tissue | None = None  # None only before the first case
+    detector: Detector | None = None  # None for one patient
     label: str | None = None  # how the organ was picked from its label files, for adding cases the same way
     _matches: dict[tuple[MatchName, bool], Match] = field(default_factory=dict, init=False, repr=False)
 
@@ -100,10 +106,16 @@ class OrganModel:
         quads = subdivision(self.mean.grid, LEVEL)[1]
         return BoundaryPrior.learn(np.array([case.contour for case in self.cases], float), quads)
 
-    @cached_property
-    def profile_model(self) -> ProfileModel:
-        profiles = np.array([case.profiles for case in self.cases], np.float32)
-        return ProfileModel.learn(profiles, self.boundary_prior.mean.quads, self.depth)
+    @property
+    def one_patient(self) -> bool:
+        """Whether the cases are taken for scans of one person."""
+        if self.settings.one_patient is not None:
+            return self.settings.one_patient
+        return (
+            self.tissue is None
+            or self.case_count == 1
+            or bool(np.median(self.tissue.resemblances[1:]) > _SAME_PATIENT[self.settings.modality])
+        )
 
     def match(self, name: MatchName, *, as_published: bool = False) -> Match:
         if (name, as_published) not in self._matches:
@@ -120,73 +132,99 @@ class OrganModel:
 
     def with_case(self, image: sitk.Image, mask: sitk.Image, landmarks: ArrayLike | None = None) -> OrganModel:
         """A new model that has learned one more contoured image; `mask` is nonzero inside the organ."""
-        return self.with_example(Example.of(image, mask, landmarks, "the new case"), self.mean)
+        return self.with_example(Example.of(image, mask, landmarks, "the new case"), self.mean).completed()
 
     def with_example(self, example: Example, start: MRep) -> OrganModel:
-        """Like `with_case`; the atoms are fitted from `start`, and so correspond to its atoms."""
+        """`with_case`, short of `completed`. The atoms are fitted from `start`, and so correspond to its atoms."""
         centre = example.outline.centre
         mrep = fit_outline(start, example.outline)
         boundary = implied_boundary(mrep)
         contour = boundary.offset(remaining_offsets(boundary, example.outline))
-        image = self.standardised(example.image, centre)
+        image = self.corrected(self.standardised(example.image, centre), centre)
         calm = self.calmed(image)
+        samples = self.for_regions(image).along(contour.points, boundary.normals(), sample_depths(self.depth))
         case = Case(
             mrep.shifted(-centre),
             (contour.points - centre).astype(np.float32),
-            _compact(self.for_regions(image).along(contour.points, boundary.normals(), sample_depths(self.depth))),
-            _compact(self.for_profiles(calm).along(contour.points, contour.normals(), profile_depths(self.depth))),
+            np.clip(samples, -3e4, 3e4).astype(np.float16),
+            draw_lessons(Channels.of(calm, self.depth), contour, self.case_count),
             np.full((2, 3), np.nan) if example.landmarks is None else example.landmarks - centre,
             dice(boundary.mask(example.mask_grid), example.mask),
         )
-        return replace(self, template=self.template.with_case(calm, case.contour, centre), cases=(*self.cases, case))
+        if case.fit_dice < _LEAST_FIT:
+            raise InputError(
+                f"No medial model fits the mask of {example.case} (Dice {case.fit_dice:.2f}); "
+                "check that it is the label image of one solid organ."
+            )
+        share = LESSONS // (self.case_count + 1)
+        return replace(
+            self,
+            template=self.template.with_case(calm, case.contour, centre),
+            cases=tuple(replace(kept, lessons=kept.lessons[:share]) for kept in (*self.cases, case)),
+            tissue=self.tissue.with_case(calm, contour, example.outline)
+            if self.tissue
+            else Tissue.of(calm, contour, centre),
+        )
+
+    def completed(self) -> OrganModel:
+        """The model with a boundary detector for its present cases, if they are of several patients."""
+        lessons = [case.lessons for case in self.cases]
+        return replace(self, detector=None if self.one_patient else Detector.learn(lessons, self.boundary_prior.mean))
 
     def standardised(self, image: Volume, centre: Array) -> Volume:
         """`image`, whose organ is near `centre`, on this model's intensity scale."""
         return image if self.is_ct else standardised(image, centre, self.template.reach(0.5))
+
+    def corrected(self, image: Volume, centre: Array) -> Volume:
+        """A CT without the shading or the contrast agent that the training cases did not have."""
+        if not (self.is_ct and self.cases):
+            return image
+        expected, core = self.template.mean, 0.6 * self.template.points
+        image = without_shading(image, expected, centre)
+        usual = float(np.median(expected.at(core)))
+        return without_contrast(image, core + centre, usual) if usual < 100 else image
 
     def calmed(self, image: Volume) -> Volume:
         """A standardised image without the extremes that would mislead a comparison voxel by voxel."""
         return windowed(without_gas(image) if self.is_ct else image)
 
     def for_regions(self, image: Volume) -> Volume:
-        return image.blurred(T["rblur"] * self.depth)
-
-    def for_profiles(self, calm: Volume) -> Volume:
-        return calm.blurred(T["blur"] * self.depth)
+        """Smoothed enough that the few samples along each normal miss nothing between them."""
+        return image.blurred(0.1 * self.depth)
 
     def save(self, path: FilePath) -> None:
-        arrays = prefixed(
-            "template", {part.name: np.asarray(getattr(self.template, part.name)) for part in fields(Template)}
-        )
-        for name in vars(self.cases[0].mrep):
-            arrays[f"atoms/{name}"] = np.array([getattr(case.mrep, name) for case in self.cases])
+        """Write the model; `load_model` opens it."""
+        arrays = {**_arrays("template", self.template), **_arrays("tissue", self.tissue)}
+        arrays |= _arrays("atoms", stacked([case.mrep for case in self.cases]))
         for part in fields(Case)[1:]:
             arrays[f"cases/{part.name}"] = np.array([getattr(case, part.name) for case in self.cases])
-        write_model(
-            StoredModel("organ", {"name": self.name, "label": self.label, "settings": asdict(self.settings)}, arrays),
-            path,
-        )
+        if self.detector:
+            arrays |= {f"detector/{number}": layer for number, layer in enumerate(self.detector.layers)}
+        metadata = {"name": self.name, "label": self.label, "settings": asdict(self.settings)}
+        write_model(StoredModel("organ", metadata, arrays), path)
 
     @classmethod
     def from_stored(cls, stored: StoredModel) -> OrganModel:
-        template, atoms, cases = (section(name, stored.arrays) for name in ("template", "atoms", "cases"))
+        atoms, cases, layers = (section(name, stored.arrays) for name in ("atoms", "cases", "detector"))
         kept = tuple(
             Case(
-                MRep(*(atoms[part.name][index] for part in fields(MRep))),
-                *(cases[name][index] for name in ("contour", "samples", "profiles", "landmarks", "fit_dice")),
+                MRep(**{name: rows[k] for name, rows in atoms.items()}),
+                **{name: rows[k] for name, rows in cases.items()},
             )
-            for index in range(len(cases["fit_dice"]))
+            for k in range(len(cases["fit_dice"]))
         )
-        count = len(implied_boundary(kept[0].mrep).points)
-        if {count} != {len(kept[0].contour), len(kept[0].samples), len(kept[0].profiles), len(template["points"])}:
-            raise ValueError("the atoms do not belong to the boundary points")
-        return cls(
+        model = cls(
             str(stored.metadata["name"]),
             OrganSettings(**stored.metadata["settings"]),
-            Template(template["points"], float(template["radius"]), template["total"], template["coverage"]),
+            Template(**_values("template", stored)),
             kept,
+            Tissue(**_values("tissue", stored)),
+            Detector(tuple(layers[str(number)] for number in range(len(layers)))) if layers else None,
             stored.metadata["label"],
         )
+        if not len(implied_boundary(model.mean).points) == len(kept[0].contour) == len(kept[0].samples):
+            raise ValueError("the atoms do not belong to the boundary points")
+        return model
 
     @cached_property
     def _published(self) -> Appearance:
@@ -206,5 +244,9 @@ class OrganModel:
         return replace(self._published, mixtures=self.is_ct, robust=True)
 
 
-def _compact(intensities: Array) -> Array:
-    return np.clip(intensities, -3e4, 3e4).astype(np.float16)
+def _arrays(prefix: str, record: Any) -> dict[str, Array]:
+    return prefixed(prefix, {part.name: np.asarray(getattr(record, part.name)) for part in fields(record)})
+
+
+def _values(prefix: str, stored: StoredModel) -> dict[str, Any]:
+    return {name: values if values.ndim else values.item() for name, values in section(prefix, stored.arrays).items()}

@@ -17,18 +17,20 @@ from priorseg.core.progress import Progress, part
 from priorseg.core.types import Array
 from priorseg.mrep.atoms import MRep, dot
 from priorseg.mrep.boundary import Surface, implied_boundary
-from priorseg.mrep.fitting import fit_points
+from priorseg.mrep.fitting import fit_points, legal_towards
 from priorseg.mrep.geodesics import exp_map
 from priorseg.mrep.legality import is_legal
+from priorseg.organ.checks import Findings, confidence, local_match, of_nearest_patch, verdict
 from priorseg.organ.inputs import VOXELS_PER_RADIUS, Source, checked_landmarks
 from priorseg.organ.model import OrganModel
 from priorseg.organ.posterior import atom_basis, maximise, nearest_coefficients
-from priorseg.organ.refinement import refine
+from priorseg.organ.refinement import Refiner
 from priorseg.organ.result import OrganResult, OrganResults
 from priorseg.organ.settings import MatchName, checked_match
 from priorseg.organ.start import placed_prior
 
 _CROP_MARGIN = 1.4  # organ radii about the start
+_MOST_OFFSET = 0.6  # depths between the atoms' boundary and the result
 
 
 def segment_organ(
@@ -70,14 +72,15 @@ def segment_organs(
     ]
     results: list[OrganResult] = []
     for organ in found:
-        others = [other.surface for other in found if other is not organ and not as_published]
-        results.append(_finish(source, organ, _clear_of(organ.surface, others), results))
+        results.append(_finish(source, organ, [other.surface for other in found if other is not organ], results))
     part(progress)(1.0, "Done")
     return OrganResults(tuple(results))
 
 
 @dataclass(frozen=True, eq=False)
 class _Found:
+    """One organ, before it has made room for the others."""
+
     model: OrganModel
     match: MatchName
     as_published: bool
@@ -85,6 +88,7 @@ class _Found:
     start: MRep
     mrep: MRep
     surface: Surface
+    likeness: float
     seconds: float
 
 
@@ -93,59 +97,73 @@ def _search(
 ) -> _Found:
     began = time.perf_counter()
     report(0.0, f"Finding the {model.name}")
+    source = source.as_ct() if model.is_ct else source
     prior = placed_prior(source, model, landmarks, as_published=as_published)
     centre, template = implied_boundary(prior.mean).centre(), model.template
     image = source.around(centre, template.reach(_CROP_MARGIN), template.radius / VOXELS_PER_RADIUS)
     image = model.standardised(image, centre)
+    image = image if as_published else model.corrected(image, centre)
     calm = model.calmed(image)
+    refiner = Refiner(model, calm)
     basis = prior.basis(with_generic=not as_published)
     coefficients = np.zeros(len(basis))
-    if landmarks is None or not as_published:
-        coefficients = nearest_coefficients(prior.mean, basis, template.register(calm, centre))
-    report(0.4, f"Fitting the {model.name}'s pose and shape")
-    match, smoothed = model.match(name, as_published=as_published), model.for_regions(image)
+    if not (as_published and landmarks is not None and model.has_landmarks):
+        points = template.register(calm, centre)
+        points = points if as_published else refiner.best_start(points, centre)
+        coefficients = nearest_coefficients(prior.mean, basis, points)
+
+    report(0.3, f"Fitting the {model.name}'s pose and shape")
+    match, image = model.match(name, as_published=as_published), model.for_regions(image)
     for _ in range(3 if as_published else 1):
-        coefficients = maximise(prior.mean, basis, coefficients, smoothed, match, model.depth)
+        coefficients = maximise(prior.mean, basis, coefficients, image, match, model.depth)
     mrep = exp_map(prior.mean, coefficients @ basis)
-    report(0.6, f"Fitting the {model.name}'s atoms")
+
+    report(0.5, f"Fitting the {model.name}'s atoms")
     basis = atom_basis(mrep)
-    mrep = exp_map(mrep, maximise(mrep, basis, np.zeros(len(basis)), smoothed, match, model.depth) @ basis)
-    surface, calm = implied_boundary(mrep), model.for_profiles(calm)
-    if not as_published:
-        report(0.8, f"Refining the {model.name}'s boundary")
-        surface = refine(surface, calm, model.profile_model, model.boundary_prior)
-    return _Found(model, name, as_published, calm, prior.mean, mrep, surface, time.perf_counter() - began)
+    mrep = exp_map(mrep, maximise(mrep, basis, np.zeros(len(basis)), image, match, model.depth) @ basis)
 
-
-def _finish(source: Source, found: _Found, surface: Surface, earlier: list[OrganResult]) -> OrganResult:
-    began, model, mrep = time.perf_counter(), found.model, found.mrep
-    if not (found.as_published and is_legal(mrep)):
-        mrep = fit_points(mrep, found.start, surface.points)
+    report(0.7, f"Refining the {model.name}'s boundary")
     boundary = implied_boundary(mrep)
-    offsets = np.zeros(len(boundary.points)) if found.as_published else _heights(surface, boundary)
+    refined, likeness = refiner.refine(boundary)  # as published, it serves only to judge the result
+    surface = boundary if as_published else refined
+    return _Found(model, name, as_published, image, prior.mean, mrep, surface, likeness, time.perf_counter() - began)
+
+
+def _finish(source: Source, found: _Found, others: list[Surface], earlier: list[OrganResult]) -> OrganResult:
+    """Make room for the `others`, bring the atoms to the final boundary, draw it and judge it."""
+    began, model, mrep = time.perf_counter(), found.model, found.mrep
+    surface = found.surface if found.as_published else _clear_of(found.surface, others)
+    if not (found.as_published and is_legal(mrep)):
+        mrep = fit_points(legal_towards(found.start, mrep), found.start, surface.points)
+    boundary = implied_boundary(mrep)
+    limit = 0.0 if found.as_published else _MOST_OFFSET * model.depth
+    offsets = np.clip(_heights(surface, boundary), -limit, limit)
     surface = boundary.offset(offsets)
     box, inside = surface.boxed_mask(source.grid)
+    drawn = int(np.count_nonzero(inside))
     for other in earlier:
         taken = np.zeros(source.grid.shape, bool)
         taken[other.box] = other.inside
         inside &= ~taken[box]
-    anchors = implied_boundary(model.mean).points
-    types = model.region_types().of_patch
-    ones = np.ones(len(offsets))
+    voxels = int(np.count_nonzero(inside))
+    kept = surface.volume() / found.surface.volume() * voxels / max(drawn, 1)
+    match = local_match(model, found.image, surface, boundary.normals())
+    findings = Findings(surface, match, found.likeness, voxels, 1 - kept if others else 0.0, source.hounsfield)
+    status, reasons = verdict(model, findings, source.grid)
     return OrganResult(
         name=model.name,
         image=source.image,
         surface=surface,
         mrep=mrep,
         offsets=offsets,
-        region_types=types[spatial.KDTree(anchors[: len(types)]).query(anchors)[1]],
-        local_match=ones,
-        confidence=ones,
+        region_types=of_nearest_patch(model, model.region_types().of_patch),
+        local_match=match,
+        confidence=confidence(model, surface, match),
         start=implied_boundary(found.start),
         box=box,
         inside=inside,
-        status="review",
-        reasons=("The result is not checked yet.",),
+        status=status,
+        reasons=reasons,
         seconds=found.seconds + time.perf_counter() - began,
         match=found.match,
         as_published=found.as_published,

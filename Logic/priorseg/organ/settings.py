@@ -22,7 +22,8 @@ class OrganSettings:
     `grid` is the rows and columns of atoms. `depth` is how far from the boundary, in mm, intensities count.
     `patch_radius`, in mm, is the paper's "close enough". `density` 0, 1 or 2 subdivides the patches' anchors: 78, 306
     or 1218 for 5 x 6 atoms. `clusters` is the number of region types. `modality` "ct" has Hounsfield units; "mr"
-    stands for any image whose intensities have no fixed scale.
+    stands for any image whose intensities have no fixed scale. `one_patient` says whether the cases are scans of one
+    person, and so chooses the refinement; None tells it from how alike they are.
     """
 
     grid: tuple[int, int] | None = None
@@ -31,6 +32,7 @@ class OrganSettings:
     density: int = 1
     clusters: int = 2
     modality: Literal["auto", "ct", "mr"] = "auto"
+    one_patient: bool | None = None
 
     def __post_init__(self) -> None:
         if self.grid is not None:

@@ -3,7 +3,6 @@
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from priorseg.core.errors import InputError
 from priorseg.core.types import Array
 from priorseg.mrep.prior import ShapePrior
 from priorseg.organ.inputs import Source
@@ -13,14 +12,12 @@ from priorseg.organ.model import OrganModel
 
 def placed_prior(source: Source, model: OrganModel, landmarks: Array | None, *, as_published: bool) -> ShapePrior:
     """The model's shape prior, moved to where the organ should be in the scan."""
-    if landmarks is None:
-        overview = source.overview(model.template.radius / 6)
-        centre = model.template.search(windowed(model.standardised(overview, source.grid.centre)))
-        return model.prior.placed(np.eye(3), 1.0, centre)
-    if model.landmarks is None:
-        raise InputError(
-            f"The model of the {model.name} was trained without landmarks; leave them out, or train with them."
-        )
+    template = model.template
+    source.check_fits(template.radius)
+    if landmarks is None or model.landmarks is None:
+        overview = windowed(model.standardised(source.overview(template.radius / 6), source.grid.centre))
+        # A model that has seen no landmarks cannot place itself by them, but they still say where to look.
+        return model.prior.placed(np.eye(3), 1.0, template.search(overview, landmarks))
     # Clicks are a few millimetres off, which says little of the turn and the size; only the paper's start trusts them.
     rotation, scale = _turn_and_scale(model.landmarks, landmarks) if as_published else (np.eye(3), 1.0)
     return model.prior.placed(rotation, scale, landmarks.mean(0) - scale * rotation @ model.landmarks.mean(0))

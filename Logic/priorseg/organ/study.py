@@ -105,5 +105,5 @@ def _folds(
         elif model is None:
             model = learn(examples[:1], name, settings, None)
         else:
-            model = model.with_example(examples[held_out - 1], model.mean)
+            model = model.with_example(examples[held_out - 1], model.mean).completed()
         yield held_out, model

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy import fft, spatial
 
-from priorseg.appearance.sampling import Volume
+from priorseg.appearance.sampling import Volume, positions
 from priorseg.core.grid import Grid
 from priorseg.core.sampling import sample_linear
 from priorseg.core.separable import resize
@@ -23,7 +23,6 @@ from priorseg.organ.inputs import CONTEXT
 _VOXELS_PER_RADIUS = 10
 _ANCHORS = 100  # boundary points that steer the warp of a case onto the template
 _SEARCH_VOXELS = 70**3
-_LEAST_OVERLAP = 0.5
 _MORPHON_MARGIN = 0.8  # organ radii
 
 
@@ -60,23 +59,26 @@ class Template:
 
         weights = np.linalg.solve(nearness(anchors) + 0.02 * np.eye(len(anchors)), points[: len(anchors)] - anchors)
         coarse = self.grid.resized(tuple(n // 4 for n in self.grid.shape))
-        shifts = (nearness(_positions(coarse).reshape(-1, 3)) @ weights).T.reshape(3, *coarse.shape)
-        where = _positions(self.grid) + centre + np.moveaxis(resize(shifts, self.grid.shape), 0, -1)
-        values, seen = _resampled(image.blurred(0.35 * self.grid.spacing[0]), where)
+        shifts = (nearness(positions(coarse).reshape(-1, 3)) @ weights).T.reshape(3, *coarse.shape)
+        where = positions(self.grid) + centre + np.moveaxis(resize(shifts, self.grid.shape), 0, -1)
+        values, seen = image.blurred(0.35 * self.grid.spacing[0]).seen_at(where)
         return replace(self, total=self.total + values * seen, coverage=self.coverage + seen)
 
-    def search(self, overview: Volume) -> Array:
-        """Where in a whole scan the organ's centre lies: the peak of the masked, normalised cross-correlation."""
+    def search(self, overview: Volume, near: Array | None = None) -> Array:
+        """Where in a whole scan the organ's centre lies: the peak of the masked, normalised cross-correlation.
+
+        With points `near` (N, 3), only places are tried where the organ would hold or touch one of them.
+        """
         bounds = overview.grid.to_world(np.indices((2, 2, 2)).reshape(3, -1).T * (np.array(overview.grid.shape) - 1))
         extent = np.ptp(bounds, axis=0)
         spacing = max(2 * self.grid.spacing[0], min(np.cbrt(extent.prod() / _SEARCH_VOXELS), self.radius / 2))
         grid = Grid.upright(tuple(np.ceil(extent[::-1] / spacing).astype(int) + 1), spacing, bounds.min(0))
         shrunk = Picture(overview.values[None], overview.grid).shrunk(spacing)
-        image, seen = _resampled(Volume(shrunk.bands[0], shrunk.grid), _positions(grid))
+        image, seen = Volume(shrunk.bands[0], shrunk.grid).seen_at(positions(grid))
         half = np.ceil(self.grid.extent / spacing / 2).astype(int)
-        own = _positions(Grid.upright(tuple(2 * half + 1), spacing, -spacing * half[::-1]))
-        pattern, weight = _resampled(Volume(self._mean, self.grid).blurred(0.45 * spacing), own)
-        weight *= Volume(self._known, self.grid).at(own) * np.exp(-((own / self.reach(CONTEXT)) ** 2).sum(-1))
+        own = positions(Grid.upright(tuple(2 * half + 1), spacing, -spacing * half[::-1]))
+        pattern, weight = self.mean.blurred(0.45 * spacing).seen_at(own)
+        weight *= Volume(self._known, self.grid).at(own) * np.exp(-3 * ((own / self.reach(CONTEXT)) ** 2).sum(-1))
         shape = [fft.next_fast_len(int(n), real=True) for n in grid.shape + half]
         centres = tuple(slice(h, h + n) for h, n in zip(half, grid.shape, strict=True))
         scene = [fft.rfftn(seen * image**power, shape) for power in range(3)]
@@ -88,8 +90,11 @@ class Template:
         overlap = np.maximum(overlap, 1e-3 * weight.sum())
         # A flat region must not correlate by rounding error alone.
         spreads = np.maximum(aa - a * a / overlap, 100 * overlap) * np.maximum(bb - b * b / overlap, 100 * overlap)
-        score = (ab - a * b / overlap) / np.sqrt(spreads) * np.minimum(overlap / overlap.max() / _LEAST_OVERLAP, 1)
-        return grid.to_world(np.unravel_index((score * seen).argmax(), score.shape))
+        score = (ab - a * b / overlap) / np.sqrt(spreads) * overlap
+        allowed = seen == 1
+        if near is not None:
+            allowed &= (np.linalg.norm((positions(grid)[..., None, :] - near) / self.reach(0.5), axis=-1) < 1).any(-1)
+        return grid.to_world(np.unravel_index(np.where(allowed, score, -np.inf).argmax(), score.shape))
 
     def register(self, image: Volume, centre: Array) -> Array:
         """Where `points` lie in `image`, by the Morphon from a shift to `centre`."""
@@ -101,8 +106,8 @@ class Template:
         return moved @ found.affine[:3, :3].T + found.affine[:3, 3]
 
     @cached_property
-    def _mean(self) -> Array:
-        return self.total / np.maximum(self.coverage, 1e-3)
+    def mean(self) -> Volume:
+        return Volume(self.total / np.maximum(self.coverage, 1e-3), self.grid)
 
     @cached_property
     def _known(self) -> Array:
@@ -111,18 +116,4 @@ class Template:
     @cached_property
     def _picture(self) -> Picture:
         box = bounding_box(self.grid.to_index(self.points), self.grid.shape, _MORPHON_MARGIN * _VOXELS_PER_RADIUS)
-        return Picture(self._mean[box][None], self.grid.cropped(box), self._known[box])
-
-
-def _positions(grid: Grid) -> Array:
-    """(*shape, 3): where each voxel lies."""
-    return grid.to_world(np.moveaxis(np.indices(grid.shape), 0, -1))
-
-
-def _resampled(volume: Volume, points: Array) -> tuple[Array, Array]:
-    """The intensities at `points`, and one where they are within the volume, or else nearly zero."""
-    indices = np.moveaxis(volume.grid.to_index(points), -1, 0)
-    seen = np.ones(indices.shape[1:], np.float32)
-    for along, size in zip(indices, volume.grid.shape, strict=True):
-        seen[(along < -0.5) | (along > size - 0.5)] = 1e-3
-    return sample_linear(volume.values, indices), seen
+        return Picture(self.mean.values[box][None], self.grid.cropped(box), self._known[box])

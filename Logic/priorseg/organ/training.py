@@ -71,6 +71,7 @@ def learn(
     pilots = tracked(typical[:_PILOT_CASES], part(progress, 0, 0.2), "Finding the mean shape")
     start = legal_mean([fit_outline(ellipsoid, e.outline, FROM_ELLIPSOID).shifted(-e.outline.centre) for e in pilots])
     model = OrganModel(name, settings, Template.empty(implied_boundary(start).points, radius), ())
-    for example in tracked(examples, part(progress, 0.2, 1), "Fitting the medial model"):
+    for example in tracked(examples, part(progress, 0.2, 0.9), "Fitting the medial model"):
         model = model.with_example(example, start)
-    return model
+    part(progress)(0.9, "Learning the appearance")
+    return model.completed()

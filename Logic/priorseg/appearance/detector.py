@@ -1,0 +1,112 @@
+"""A boundary detector for organs of many patients, where no two images share their details.
+
+A small neural network reads the intensities along a normal, and where on the organ that normal stands, and says
+whether a point is inside, on the boundary or outside. One network serves all points, so few cases suffice.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from priorseg.appearance.sampling import Volume
+from priorseg.core.types import Array
+from priorseg.mrep.atoms import unit
+from priorseg.mrep.boundary import Surface
+
+STEP = 0.1
+"""The spacing of samples along a normal, in depths."""
+LESSONS = 120_000
+"""The most examples that are kept and learned from, over all cases."""
+_LESSONS_PER_CASE = 8000
+# The steps at which the sharp image, the blurred image and the texture are read.
+_TAPS = (
+    np.array([-10, -8, -6, -4, -3, -2, -1, 0, 1, 2, 3, 4, 6, 8, 10]),
+    np.array([-20, -14, -8, -3, 3, 8, 14, 20]),
+    np.array([-12, -7, -3, 0, 3, 7, 12]),
+)
+_UNIT = 60.0  # of intensity
+_THICKNESS = 0.16  # depths on either side that count as the boundary
+_CONTRAST_JITTER, _NORMAL_JITTER = 0.25, 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Channels:
+    """An image as the detector reads it."""
+
+    volumes: tuple[Volume, Volume, Volume]
+    depth: float
+
+    @classmethod
+    def of(cls, image: Volume, depth: float) -> Channels:
+        image = Volume(image.values / _UNIT, image.grid)
+        sharp, blurred = image.blurred(0.07 * depth), image.blurred(0.3 * depth)
+        texture = Volume(3 * np.abs(sharp.values - blurred.values), image.grid).blurred(0.2 * depth)
+        return cls((sharp, blurred, texture), depth)
+
+
+def places(surface: Surface) -> Array:
+    """(P, 6): where on the organ each point lies, and which way it faces."""
+    return np.hstack([(surface.points - surface.centre()) / surface.radius(), surface.normals()]).astype(np.float32)
+
+
+def draw_lessons(channels: Channels, contour: Surface, seed: int) -> Array:
+    """Random examples about one case's contour, a row each: the intensities, the point's number, and the class."""
+    random, count = np.random.default_rng(seed), _LESSONS_PER_CASE
+    point = random.integers(0, len(contour.points), count)
+    classes = random.choice([-1, 0, 1], count, p=[0.35, 0.3, 0.35])
+    beyond = classes * (_THICKNESS + 1.3 * random.random(count) ** 1.5)
+    offsets = channels.depth * np.where(classes, beyond, random.uniform(-_THICKNESS, _THICKNESS, count))
+    normals = unit(contour.normals()[point] + _NORMAL_JITTER * random.standard_normal((count, 3)))
+    where = contour.points[point] + offsets[:, None] * normals
+    gain, bias = _CONTRAST_JITTER * random.standard_normal((2, count, 1))
+    sharp, blurred, texture = (
+        np.exp(gain) * volume.along(where, normals, taps * STEP * channels.depth)
+        for volume, taps in zip(channels.volumes, _TAPS, strict=True)
+    )
+    # Half precision holds whole numbers only up to 2048, so the point's number takes two columns.
+    columns = [sharp + 2 * bias, blurred + 2 * bias, texture, *np.divmod(point, 1024), classes]
+    return np.column_stack(columns).astype(np.float16)
+
+
+@dataclass(frozen=True, eq=False)
+class Detector:
+    """`layers` are the weights of the network, each with its biases as the last row."""
+
+    layers: tuple[Array, ...]
+
+    @classmethod
+    def learn(cls, lessons: Sequence[Array], mean: Surface) -> Detector:
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.neural_network import MLPClassifier
+
+        rows = np.concatenate(lessons, dtype=np.float32)
+        where = places(mean)[(1024 * rows[:, -3] + rows[:, -2]).astype(int)]
+        where += 0.1 * np.random.default_rng(0).standard_normal(where.shape, np.float32)
+        epochs = 10 * LESSONS // max(len(rows), LESSONS // 2)
+        network = MLPClassifier(
+            (64, 32), alpha=0.01, batch_size=512, learning_rate_init=0.004, max_iter=epochs, random_state=0
+        )
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # stopping early is the regularisation
+            network.fit(np.hstack([rows[:, :-3], 2 * where]), rows[:, -1])
+        return cls(tuple(np.vstack(layer) for layer in zip(network.coefs_, network.intercepts_, strict=True)))
+
+    def chances(self, channels: Channels, surface: Surface, where: Array, steps: Array) -> Array:
+        """(3, P, len(steps)): the chances of inside, boundary and outside at whole `steps` along the normals."""
+        normals, read = surface.normals(), []
+        for volume, taps in zip(channels.volumes, _TAPS, strict=True):
+            needed, index = np.unique(steps[:, None] + taps, return_inverse=True)
+            read.append(
+                volume.along(surface.points, normals, needed * STEP * channels.depth)[:, index.reshape(len(steps), -1)]
+            )
+        read.append(np.broadcast_to(2 * where[:, None], (len(where), len(steps), where.shape[1])))
+        values = np.concatenate(read, 2).reshape(len(where) * len(steps), -1)
+        for layer in self.layers:
+            scores = values @ layer[:-1] + layer[-1]
+            values = np.maximum(scores, 0)
+        odds = np.exp(np.clip(scores.T, -30, 30), order="C")
+        return (odds / odds.sum(0)).reshape(3, len(where), len(steps))
