@@ -25,6 +25,7 @@ _MARGIN = 0.2  # of the atlas's size: how much of the image is kept around where
 _SMOOTHING = 0.6  # elements
 _LEAST_AGREEMENT = 0.8  # of the usual
 _MOST_DISSENT = 1.5  # times the usual
+_LEAST_DISSENT = 0.08  # less is never worth a look
 _LEAST_SEEN = 0.8
 _VOLUME_FACTOR = 2.0
 
@@ -94,7 +95,7 @@ def _fit_doubts(atlas: Atlas, fit: Fit, agreement: float, consensus: float, imag
         reasons.append(
             f"The image agrees poorly with the atlas ({agreement:.2f}; training images {atlas.usual_agreement:.2f})."
         )
-    if 1 - consensus > max(_MOST_DISSENT * (1 - atlas.usual_consensus), 0.05):
+    if 1 - consensus > max(_MOST_DISSENT * (1 - atlas.usual_consensus), _LEAST_DISSENT):
         reasons.append(
             f"The examples disagree about the outline ({consensus:.2f}; training images {atlas.usual_consensus:.2f})."
         )

@@ -12,6 +12,7 @@ from priorseg.core.progress import Progress, part
 from priorseg.core.types import Array
 from priorseg.morphon.deformation import Deformation
 from priorseg.morphon.iteration import Outcome, run_morphon
+from priorseg.morphon.padding import without_padding
 from priorseg.morphon.planes import flattened, is_slice
 from priorseg.morphon.preparing import near, normalised, occupied, to_picture
 from priorseg.morphon.pyramid import Picture
@@ -22,7 +23,7 @@ from priorseg.morphon.start import find_start, search_spacing
 from priorseg.morphon.transforms import to_deformation
 
 REGISTRATION_KINDS = ("rigid", "affine", "elastic")
-_LEAST_AGREEMENT = 0.5
+_LEAST_AGREEMENT, _CLEAR_AGREEMENT = 0.5, 0.8
 _LEAST_OVERLAP = 0.25
 _MARGIN = 0.15  # of a region's size: what is kept around it, for the filters and for the motion still to be found
 
@@ -48,7 +49,7 @@ def register(
     began, report = time.perf_counter(), part(progress)
     _check(fixed, moving, initial, regularization, resolution, stiffness)
     report(0, "Finding the start")
-    target, source = _pictures(fixed, moving, fixed_mask, moving_mask)
+    target, source = without_padding(*_pictures(fixed, moving, fixed_mask, moving_mask))
     if initial is None:
         start, inverted = searched_start(target, source)
     else:
@@ -66,10 +67,11 @@ def register(
     if inverted:
         source = Picture(1 - source.bands, source.grid, source.mask)
     stages = pair_stages(target.grid, finest, regularization, stiffness)
-    outcome = run_morphon(ShadedPicture.of(target), source, stages, start, part(progress, 0.1, 1))
+    target = ShadedPicture.of(target)
+    outcome = run_morphon(target, source, stages, start, part(progress, 0.1, 1))
     agreement = outcome.comparison.agreement()
     settings = {"regularization": regularization, "resolution": finest, "stiffness": stiffness}
-    reasons = doubts(outcome, agreement, source)
+    reasons = _doubts(outcome, target, source, stages[0].spacing)
     found, seconds = outcome.deformation, time.perf_counter() - began
     fixed, moving = sitk.Image(fixed), sitk.Image(moving)  # copies on write, so the caller may change theirs
     return Registration(fixed, moving, found, outcome.certainty, agreement, inverted, reasons, seconds, settings)
@@ -93,12 +95,17 @@ def overlapping(fixed: Picture, moving: Picture, affine: Array) -> tuple[Picture
     return fixed, near(moving, fixed.grid, affine, _MARGIN)
 
 
-def doubts(outcome: Outcome, agreement: float, moving: Picture) -> list[str]:
+def _doubts(outcome: Outcome, fixed: Picture, moving: Picture, coarsest: float) -> list[str]:
     """Why a person should look at a registration before using it."""
     reasons = []
     level, affine = outcome.comparison.level, outcome.deformation.affine
+    agreement = outcome.comparison.agreement()
+    if _LEAST_AGREEMENT <= agreement < _CLEAR_AGREEMENT:
+        # A free field makes even unrelated images agree this well; the affine part alone cannot.
+        linear = Deformation.from_affine(fixed.grid, affine)
+        agreement = fixed.level(coarsest).compare(moving.shrunk(coarsest * scale_of(affine)), linear).agreement()
     if agreement < _LEAST_AGREEMENT:
-        reasons.append(f"The images agree poorly after registration ({agreement:.2f}, where 1 is alike).")
+        reasons.append(f"The images agree poorly ({agreement:.2f}, where 1 is alike).")
     room = min(_volume(level.grid, level.mask), _volume(moving.grid, moving.mask) / abs(np.linalg.det(affine)))
     if _volume(level.grid, outcome.comparison.weight) < _LEAST_OVERLAP * room:
         reasons.append("The images barely overlap after registration.")

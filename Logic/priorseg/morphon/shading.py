@@ -19,7 +19,7 @@ from priorseg.morphon.equations import TINY, Equations
 from priorseg.morphon.pyramid import Comparison, Level, Picture
 
 _SHARE = 0.7  # of the certainty; phase has the rest
-_REACH = 8.0  # Gaussian sigma, in elements of the field, over which brightness and contrast are equalised
+_REACH = 2.5  # Gaussian sigma, in elements of the field, over which brightness and contrast are equalised
 _FLOOR = 0.4  # of the mean squared slope and difference: weaker structure than this counts for less
 
 

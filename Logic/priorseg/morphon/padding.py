@@ -1,0 +1,55 @@
+"""The blank border that resampling or a scanner's field of view leaves, whose edge is no anatomy."""
+
+import numpy as np
+from scipy import ndimage
+
+from priorseg.core.separable import resize
+from priorseg.core.types import Array
+from priorseg.morphon.pyramid import Picture
+
+_LEAST_SHARE = 0.03  # of the border
+_ONE_SIDED = 4  # times as much as the other image has
+
+
+def without_padding(first: Picture, second: Picture) -> tuple[Picture, Picture]:
+    """Mask and fill the padding of one picture if the other has hardly any.
+
+    Where both have a blank background it is kept: it may be all that outlines a mask or a stripped brain.
+    """
+    (value, share), (other_value, other_share) = _blank_border(first), _blank_border(second)
+    if share > max(_LEAST_SHARE, _ONE_SIDED * other_share):
+        return _unpadded(first, value), second
+    if other_share > max(_LEAST_SHARE, _ONE_SIDED * share):
+        return first, _unpadded(second, other_value)
+    return first, second
+
+
+def _border(values: Array) -> Array:
+    return np.concatenate([values.take([0, -1], axis) for axis in range(values.ndim)], axis=None)
+
+
+def _blank_border(picture: Picture) -> tuple[float, float]:
+    """Zero or the lowest value, whichever is commoner on the border, and its share there."""
+    border = _border(picture.bands.max(0) if len(picture.bands) > 1 else picture.bands[0])
+    return max(((value, float(np.mean(border == value))) for value in (0.0, float(border.min()))), key=lambda x: x[1])
+
+
+def _unpadded(picture: Picture, value: float) -> Picture:
+    pieces, count = ndimage.label((picture.bands == value).all(0))
+    inner = np.ones(count + 1, bool)
+    inner[_border(pieces)], inner[0] = False, True
+    # One element more, since interpolation has mixed the padding into its neighbours.
+    known = ndimage.binary_erosion(inner[pieces], border_value=1)
+    mask = known if picture.mask is None else known & picture.mask
+    return Picture(_filled(picture.bands, known), picture.grid, mask) if mask.mean() > 0.02 else picture
+
+
+def _filled(bands: Array, known: Array) -> Array:
+    """`bands` where `known`, 0 to 1, and their smooth continuation elsewhere."""
+    if known.size == 1:
+        return bands
+    half = [(n + 1) // 2 for n in known.shape]
+    share = resize(known, half)
+    around = resize(_filled(resize(bands * known, half) / (share + 1e-9), np.minimum(4 * share, 1)), known.shape)
+    around += known * (bands - around)
+    return around

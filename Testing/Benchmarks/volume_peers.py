@@ -1,0 +1,158 @@
+"""`register` and trained atlases beside demons, elastix and ANTs, in one run: volume_peers.py SHARED DAYS
+
+SHARED holds data/ and tools/peers.py, whose crop, start and timer serve every method of a pair alike; the peers get
+its intensity window and PriorSeg the raw values. DAYS holds 002-seed0/ and 005-seed0/ from tools/simulate_days.py.
+A slow peer runs on the first cases only, and is compared with PriorSeg on those same cases.
+Needs itk-elastix and antspyx.
+"""
+
+import argparse
+import json
+import sys
+import time
+from importlib import import_module
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import SimpleITK as sitk
+from volume_cases import read_cases
+
+import priorseg
+from priorseg.core.metrics import dice
+
+array = sitk.GetArrayFromImage
+# Per set, how many cases each peer gets; for the pelvis, of each patient and organ.
+PAIRS = {
+    "hippocampus": {"demons": 50, "syn-cc": 6, "elastix": 6},
+    "prostate-mr": {"demons": 8, "syn": 3, "elastix": 8},
+    "pelvis": {"demons": 8, "syn": 1, "elastix": 4},
+}
+# Per set: the peer, its number of atlases, and its number of cases.
+VOTES = {"hippocampus": ("demons", 10, 20), "prostate-mr": ("elastix", 5, 2)}
+FIRST_DAY = 7  # days 8 to 15 are registered with day 1
+
+
+def run_peer(peers, peer, case, atlas_table, label=None, window=None, atlases=1):
+    options = {"peer": peer, "atlases": atlases, "label": label, "window": window, "margin": 25}
+    mask, seconds = peers.segment(argparse.Namespace(cases=case.table, atlas_table=atlas_table, **options), case.row)
+    return {"dice": dice(array(mask) > 0, peers.select(array(case.labels), label)), "seconds": seconds}
+
+
+def run_register(peers, case, atlas_table, label):
+    results = []
+
+    def carry(fixed, moving, mask):
+        results.append(priorseg.register(fixed, moving))
+        return array(results[0].warp(mask))
+
+    def read_raw(path, window):
+        return sitk.ReadImage(path, sitk.sitkFloat32)
+
+    with mock.patch.dict(peers.PEERS, priorseg=carry), mock.patch.object(peers, "read_image", read_raw):
+        row = run_peer(peers, "priorseg", case, atlas_table, label)
+    began, found = time.perf_counter(), results[0]
+    _ = found.moving_to_fixed
+    row["inverse_seconds"] = time.perf_counter() - began
+    return row | {
+        "jacobian": found.least_jacobian,
+        "round_trip": found.round_trip_error,
+        "flagged": found.status != "ok",
+    }
+
+
+def pair_jobs(name, data, days):
+    """(place, case, atlas table, label, window) for every pair of a set."""
+    if name != "pelvis":
+        cases = read_cases(data / name / "test/cases.csv")
+        return [(place, case, data / name / "train/cases.csv", None, None) for place, case in enumerate(cases)]
+    return [
+        (place, case, case.table, [label], [-200, 250])
+        for patient in ("005", "002")
+        for place, case in enumerate(read_cases(days / f"{patient}-seed0/cases.csv", FIRST_DAY + 8)[FIRST_DAY:])
+        for label in (1, 2)
+    ]
+
+
+def measure_pairs(peers, name, data, days):
+    rows = []
+    for place, case, table, label, window in pair_jobs(name, data, days):
+        row = {"group": f"{table.parent.name} {label}", "priorseg": run_register(peers, case, table, label)}
+        for peer, count in PAIRS[name].items():
+            if place < count:
+                row[peer] = run_peer(peers, peer, case, table, label, window)
+        rows.append(row)
+    own = {key: [row["priorseg"][key] for row in rows] for key in rows[0]["priorseg"]}
+    print(
+        f"{name}, {len(rows)} pairs: least Jacobian {min(own['jacobian']):.2f}, round trip mean "
+        f"{np.mean(own['round_trip']):.3f} and worst {max(own['round_trip']):.3f} voxels, inverse "
+        f"{np.median(own['inverse_seconds']):.3f} s, flagged {sum(own['flagged'])}"
+    )
+    groups = sorted({row["group"] for row in rows})
+    for peer in PAIRS[name]:
+        compare(peer, rows, peer)
+        for group in groups if len(groups) > 1 else []:
+            compare(f"  {group}", [row for row in rows if row["group"] == group], peer)
+    return rows
+
+
+def measure_atlas(peers, name, data):
+    table = data / name / "train/cases.csv"
+    training, began = read_cases(table), time.perf_counter()
+    atlas = priorseg.train_atlas([case.image for case in training], [case.labels for case in training])
+    print(f"{name}: trained on {len(training)} images in {time.perf_counter() - began:.0f} s")
+    (peer, atlases, count), rows = VOTES[name], []
+    for place, case in enumerate(read_cases(data / name / "test/cases.csv")):
+        row = {"priorseg": segmented(case, atlas, "sdm+elastic")}
+        row |= {kind: segmented(case, atlas, kind) for kind in ("affine", "sdm", "elastic")}
+        if place < count:
+            row[peer] = run_peer(peers, peer, case, table, atlases=atlases)
+        rows.append(row)
+    for kind in ("affine", "sdm", "elastic", "priorseg"):
+        medians = {key: round(float(np.median([row[kind][key] for row in rows])), 3) for key in rows[0][kind]}
+        worst, flagged = min(row[kind]["dice"] for row in rows), sum(row[kind]["flagged"] for row in rows)
+        print(f"  {kind:10} {len(rows)} cases: medians {medians}, worst Dice {worst:.3f}, flagged {flagged}")
+    compare(f"{peer} x {atlases}", rows, peer)
+    return rows
+
+
+def segmented(case, atlas, regularization):
+    result = priorseg.segment_with_atlas(case.image, atlas, regularization)
+    found, truth = array(result.labels), array(case.labels)
+    row = {"dice": dice(found > 0, truth > 0), "seconds": result.seconds, "flagged": result.status != "ok"}
+    return row | {f"label {value}": dice(found == value, truth == value) for value in atlas.names}
+
+
+def compare(title, rows, peer):
+    rows = [row for row in rows if peer in row]
+    (dice_own, time_own), (dice_peer, time_peer) = (
+        np.median([[row[who]["dice"], row[who]["seconds"]] for row in rows], axis=0) for who in ("priorseg", peer)
+    )
+    wins = sum(row["priorseg"]["dice"] > row[peer]["dice"] for row in rows)
+    print(
+        f"  {title:18} {len(rows):2} cases: Dice {dice_peer:.3f}, ours {dice_own:.3f} (better in {wins}); "
+        f"{time_peer:.2f} s, ours {time_own:.3f} s, ratio {time_peer / time_own:.1f}",
+        flush=True,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shared", type=Path)
+    parser.add_argument("days", type=Path)
+    parser.add_argument("--pairs", nargs="*", default=PAIRS, choices=PAIRS)
+    parser.add_argument("--atlases", nargs="*", default=VOTES, choices=VOTES)
+    parser.add_argument("--rows", type=Path, help="a JSON file for every case's figures")
+    args = parser.parse_args()
+    sys.path.insert(0, str(args.shared / "tools"))
+    peers, data = import_module("peers"), args.shared / "data"
+    # Loading is not timed.
+    _ = import_module("ants"), import_module("itk").ElastixRegistrationMethod, priorseg.register
+    rows = {f"{name} pairs": measure_pairs(peers, name, data, args.days) for name in args.pairs}
+    rows |= {f"{name} atlas": measure_atlas(peers, name, data) for name in args.atlases}
+    if args.rows:
+        args.rows.write_text(json.dumps(rows))
+
+
+if __name__ == "__main__":
+    main()
