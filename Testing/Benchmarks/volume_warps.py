@@ -112,10 +112,10 @@ def full_size(path):
     )
     misses = [np.subtract(found.fixed_to_moving.TransformPoint(p), truth.TransformPoint(p)) for p in points]
     print(
-        f"512 x 512 x 200: {found.seconds:.1f} s at {found.settings['resolution']:.1f} mm, {outputs:.1f} s more for the "
+        f"512 x 512 x 200: {found.seconds:.1f} s at {found.settings['resolution']:.1f} mm, {outputs:.1f} s more for "
         f"warped image and the inverse; peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB; "
-        f"error in bone {np.linalg.norm(misses, axis=1).mean():.2f} mm; round trip {found.round_trip_error:.3f} voxels; "
-        f"least Jacobian {found.least_jacobian:.2f}"
+        f"error in bone {np.linalg.norm(misses, axis=1).mean():.2f} mm; "
+        f"round trip {found.round_trip_error:.3f} voxels; least Jacobian {found.least_jacobian:.2f}"
     )
 
 

@@ -67,7 +67,7 @@ def test_a_saved_atlas_labels_a_new_image(ndim, tmp_path):
 
     result.save(tmp_path)
     assert Grid.of(sitk.ReadImage(tmp_path / "labels.nrrd")).matches(Grid.of(image))
-    assert [row["name"] for row in csv.DictReader((tmp_path / "volumes.csv").read_text().splitlines())][0] == "head"
+    assert (tmp_path / "volumes.csv").read_text().splitlines()[1].startswith("300,head,")
     assert json.loads((tmp_path / "result.json").read_text())["status"] == "ok"
 
 

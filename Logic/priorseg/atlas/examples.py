@@ -15,10 +15,10 @@ from priorseg.morphon.deformation import Deformation
 from priorseg.morphon.iteration import Stage, run_morphon
 from priorseg.morphon.preparing import box_around, corners, cropped, near, occupied
 from priorseg.morphon.pyramid import Picture
-from priorseg.morphon.shading import ShadedPicture, equalised
+from priorseg.morphon.shading import FAR, ShadedPicture, equalised
 from priorseg.morphon.warping import sample_labels, sampled_on, within
 
-VOTERS = 20
+VOTERS = 16
 _LOWEST, _STEPS = -0.4, 140  # normalised intensities, -0.4 to 1.4, are kept in bytes; 0 marks "not seen"
 _MARGIN = 0.25  # of the labels' size: the context in which examples are registered
 _BENDING = 0.3
@@ -43,8 +43,13 @@ class Panel:
         self._likenesses = np.array([self._likeness(self._bands(index)) for index in range(len(examples))])
         self._opened: dict[int, tuple[Picture, Array]] = {}
 
-    def vote(self, image: Picture, fit: Fit, label_count: int, progress: Progress, without: int | None = None) -> Votes:
-        """The examples' shares for each label, on the part of `image` around the labels; one may be left out."""
+    def vote(
+        self, image: Picture, fit: Fit, label_count: int, progress: Progress, without: int | None = None
+    ) -> tuple[Votes, float]:
+        """The examples' shares for each label, on the part of `image` around the labels; one may be left out.
+
+        Also returns their consensus with the mean image: the Dice of the two labellings.
+        """
         start, final = self._within(fit.explained.deformation), self._within(fit.final.deformation)
         seen = self._likeness(final.warp(image.bands, image.grid, self._mean.grid.shape))
         chosen = [k for k in np.argsort(self._likenesses @ -seen, kind="stable").tolist() if k != without][:VOTERS]
@@ -60,7 +65,8 @@ class Panel:
             weight *= np.exp(_TRUST * (outcome.comparison.agreement() - 1))
             votes = votes.plus(sample_labels(labels, at) * within(at, labels.shape), weight)
             total += weight
-        return votes.over(total)
+        votes, at = votes.over(total), final.fixed_indices(self._mean.grid, region.grid)
+        return votes, votes.overlap(sample_labels(self._labels, at) * within(at, self._labels.shape))
 
     def _within(self, deformation: Deformation) -> Deformation:
         field = sampled_on(self._coarse, deformation.field, deformation.grid)
@@ -74,7 +80,7 @@ class Panel:
     def _open(self, index: int) -> tuple[Picture, Array]:
         if index not in self._opened:
             seen = self._images[index, 0] > 0
-            picture = ShadedPicture(self._bands(index), self._mean.grid, seen * self._mean.mask)
+            picture = ShadedPicture(self._bands(index), self._mean.grid, seen * self._mean.mask, FAR)
             self._opened[index] = picture, np.where(seen, self._marks[index], self._labels)
         return self._opened[index]
 
@@ -89,5 +95,7 @@ class Panel:
 def _local_weight(example: Array, image: Array) -> Array:
     """Large where the patch around an element looks the same in both."""
     half = np.ones([max(n // 2, 2) for n in image.shape[1:]], np.float32)
-    misfit = np.mean([(equalised(own, other, half) - other) ** 2 for own, other in zip(example, image, strict=True)], 0)
+    misfit = np.mean(
+        [(equalised(own, other, half, FAR) - other) ** 2 for own, other in zip(example, image, strict=True)], 0
+    )
     return resize((100 * resize(misfit, half.shape, _PATCH) + 0.05) ** -_SHARPNESS, image.shape[1:])

@@ -17,7 +17,7 @@ from priorseg.morphon.regularisers import Affine, Statistical
 from priorseg.morphon.rigid import Rigid
 from priorseg.morphon.schedule import bending_stages, spacings
 from priorseg.morphon.sdm import DeformationModel
-from priorseg.morphon.shading import ShadedPicture
+from priorseg.morphon.shading import FAR, ShadedPicture
 
 _FULL_DETAIL = 100_000  # elements; larger atlases are registered a little coarser than they are held
 _FOCUS, _LEAST_WEIGHT = 0.15, 0.03
@@ -34,7 +34,7 @@ def focused(mean: Picture, labelled: Array) -> ShadedPicture:
     """The mean image, counting fully on and near its labels and only a little elsewhere."""
     reach = max(_FOCUS * float(labelled.sum()) ** (1 / labelled.ndim), 2)
     near = smooth(labelled, [reach] * labelled.ndim)
-    return ShadedPicture(mean.bands, mean.grid, mean.mask * np.clip(6 * near, _LEAST_WEIGHT, 1))
+    return ShadedPicture(mean.bands, mean.grid, mean.mask * np.clip(6 * near, _LEAST_WEIGHT, 1), FAR)
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,7 +28,7 @@ class AtlasResult:
     """`labels` on the grid of `image`, and each one's volume in ml, or its area in mm² in 2D.
 
     `deformation` takes the atlas's points to the image's. `agreement` is the image's local phase agreement with the
-    mean, and `consensus` the Dice that the examples' votes expect of the labels; both are at most 1.
+    mean, and `consensus` the Dice of the examples' labels with the mean's; both are at most 1.
     """
 
     image: sitk.Image = field(repr=False)

@@ -22,7 +22,7 @@ from priorseg.morphon.regularisers import DEFAULT_REGULARIZATION, check_regulari
 from priorseg.morphon.warping import sample_labels, within
 
 _MARGIN = 0.2  # of the atlas's size: how much of the image is kept around where the atlas starts
-_SMOOTHING = 0.6  # elements
+_SMOOTHING = 0.45  # elements
 _LEAST_AGREEMENT = 0.8  # of the usual
 _MOST_DISSENT = 1.5  # times the usual
 _LEAST_DISSENT = 0.08  # less is never worth a look
@@ -47,17 +47,17 @@ def segment_with_atlas(
         picture = Picture(1 - picture.bands, picture.grid)
     fit = fit_mean(atlas.target, atlas.sdm, picture, start, regularization, part(progress, 0.05, 0.2))
     if "elastic" in regularization and len(atlas.examples):
-        votes = atlas.panel.vote(picture, fit, len(atlas.names), part(progress, 0.2, 1))
+        votes, consensus = atlas.panel.vote(picture, fit, len(atlas.names), part(progress, 0.2, 1))
     else:
         at = fit.final.deformation.fixed_indices(atlas.grid, picture.grid)
         marks = sample_labels(atlas.label_numbers, at) * within(at, atlas.grid.shape)
-        votes = Votes.none(picture.grid, len(atlas.names)).plus(marks, 1)
+        votes, consensus = Votes.none(picture.grid, len(atlas.names)).plus(marks, 1), 1.0
     box = box_around(corners(votes.grid), whole.grid, votes.grid.spacing.max())
     numbers, confidence = votes.decided(whole.grid.cropped(box), _SMOOTHING * float(atlas.grid.spacing.mean()))
     labels = np.zeros(whole.grid.shape, atlas.values.dtype)
     labels[box] = atlas.values[numbers]
     volumes = np.bincount(numbers[numbers > 0], minlength=len(atlas.values))[1:] * whole.grid.voxel_volume
-    agreement, consensus = fit.final.comparison.agreement(), votes.consensus()
+    agreement = fit.final.comparison.agreement()
     reasons = _fit_doubts(atlas, fit, agreement, consensus, whole.grid) + _volume_doubts(atlas, volumes)
     if inverted:
         reasons.append("The image's contrast is the reverse of the atlas's.")
@@ -97,7 +97,7 @@ def _fit_doubts(atlas: Atlas, fit: Fit, agreement: float, consensus: float, imag
         )
     if 1 - consensus > max(_MOST_DISSENT * (1 - atlas.usual_consensus), _LEAST_DISSENT):
         reasons.append(
-            f"The examples disagree about the outline ({consensus:.2f}; training images {atlas.usual_consensus:.2f})."
+            f"Examples and mean differ on the outline ({consensus:.2f}; training images {atlas.usual_consensus:.2f})."
         )
     at = fit.final.deformation.moving_indices(image, atlas.grid.shape)[:, atlas.label_numbers > 0]
     seen = within(at, image.shape).mean()

@@ -24,7 +24,7 @@ from priorseg.morphon.pyramid import Picture
 from priorseg.morphon.regularisers import DEFAULT_REGULARIZATION
 from priorseg.morphon.schedule import pair_stages
 from priorseg.morphon.sdm import DeformationModel
-from priorseg.morphon.shading import ShadedPicture
+from priorseg.morphon.shading import FAR, ShadedPicture
 from priorseg.morphon.warping import sample_labels, within
 
 _MEAN_CASES, _MEAN_ROUNDS = 12, 2
@@ -92,7 +92,7 @@ def _calibrated(atlas: Atlas, cases: Cases, kept: list[int], progress: Progress)
         fit = fit_mean(atlas.target, atlas.sdm, picture, start, DEFAULT_REGULARIZATION, part(None))
         agreements.append(fit.final.comparison.agreement())
         if len(kept) >= _TRIALS:
-            consensuses.append(atlas.panel.vote(picture, fit, len(atlas.names), part(None), place).consensus())
+            consensuses.append(atlas.panel.vote(picture, fit, len(atlas.names), part(None), place)[1])
     consensus = float(np.median(consensuses)) if consensuses else 0.0
     return replace(atlas, usual_agreement=float(np.median(agreements)), usual_consensus=consensus)
 
@@ -126,9 +126,9 @@ def registered(cases: Cases, progress: Progress | None) -> Iterator[tuple[int, C
     reference = Picture(cases.start(cases.reference).warp(first.bands, first.grid, grid.shape), grid)
 
     def to_mean(mean: Picture, index: int) -> Deformation:
-        return run_morphon(ShadedPicture.of(mean), pictures[index], stages, cases.start(chosen[index])).deformation
+        return run_morphon(ShadedPicture.of(mean, FAR), pictures[index], stages, cases.start(chosen[index])).deformation
 
-    mean = ShadedPicture.of(unbiased_mean(reference, pictures, to_mean, _MEAN_ROUNDS, part(progress, 0, share)))
+    mean = ShadedPicture.of(unbiased_mean(reference, pictures, to_mean, _MEAN_ROUNDS, part(progress, 0, share)), FAR)
     pictures.clear()
     for index in tracked(range(len(cases)), part(progress, share, 1), "Registering to the mean"):
         case = cases.load(index)

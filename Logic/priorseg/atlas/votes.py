@@ -44,11 +44,12 @@ class Votes:
         """One label's probability, (*grid.shape)."""
         return self.shares[[label]].toarray().reshape(self.grid.shape)
 
-    def consensus(self) -> float:
-        """The Dice, over all labels, between the majority and a voter picked by its weight."""
-        shares = self.shares.data
-        won = shares[shares > 0.5]
-        return float(2 * won.sum() / (len(won) + shares.sum())) if len(won) else 0.0
+    def overlap(self, labels: Array) -> float:
+        """The Dice, over all labels together, of `labels` (*grid.shape) with those that have a majority."""
+        entries = self.shares.tocoo()
+        won = entries.data > 0.5
+        same = np.count_nonzero(labels.flat[entries.col[won]] == entries.row[won])
+        return float(2 * same / max(np.count_nonzero(won) + np.count_nonzero(labels), 1))
 
     def decided(self, grid: Grid, sigma: float = 0.0) -> tuple[Array, Array]:
         """The likeliest label on `grid` and its probability, after smoothing by `sigma` mm.

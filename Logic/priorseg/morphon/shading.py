@@ -19,23 +19,27 @@ from priorseg.morphon.equations import TINY, Equations
 from priorseg.morphon.pyramid import Comparison, Level, Picture
 
 _SHARE = 0.7  # of the certainty; phase has the rest
-_REACH = 2.5  # Gaussian sigma, in elements of the field, over which brightness and contrast are equalised
+NEAR, FAR = 2.5, 8.0
+"""Gaussian sigmas, in elements of the field, over which to equalise. Near resists bias; far tells tissues apart."""
+
 _FLOOR = 0.4  # of the mean squared slope and difference: weaker structure than this counts for less
 
 
 @dataclass(frozen=True, eq=False)
 class ShadedPicture(Picture):
-    """A fixed picture whose comparisons use shading as well as phase."""
+    """A fixed picture whose comparisons use shading as well as phase, equalised over `reach`."""
+
+    reach: float = NEAR
 
     @classmethod
-    def of(cls, picture: Picture) -> ShadedPicture:
-        return cls(picture.bands, picture.grid, picture.mask)
+    def of(cls, picture: Picture, reach: float = NEAR) -> ShadedPicture:
+        return cls(picture.bands, picture.grid, picture.mask, reach)
 
     def level(self, spacing: float, frequency: float = filters.CENTRE_FREQUENCY) -> Level:
         level = super().level(spacing, frequency)
         if not isinstance(level, _ShadedLevel):
             bands = self.resized(tuple(2 * n for n in level.grid.shape)).bands
-            level = _ShadedLevel(level.grid, level.responses, level.mask, frequency, bands)
+            level = _ShadedLevel(level.grid, level.responses, level.mask, frequency, bands, self.reach)
             self._levels[spacing, frequency] = level
         return level
 
@@ -43,15 +47,17 @@ class ShadedPicture(Picture):
 @dataclass(frozen=True, eq=False)
 class _ShadedLevel(Level):
     bands: Array
+    reach: float
 
     def compare(self, moving: Picture, deformation: Deformation) -> Comparison:
         plain = super().compare(moving, deformation)
-        return _ShadedComparison(self, plain.warped, plain.products, plain.weight, self.bands)
+        return _ShadedComparison(self, plain.warped, plain.products, plain.weight, self.bands, self.reach)
 
 
 @dataclass(frozen=True, eq=False)
 class _ShadedComparison(Comparison):
     fixed: Array
+    reach: float
 
     def equations(self) -> Equations:
         # Certainty then grows as the root of contrast, so that bone does not outvote the soft tissue beside it.
@@ -59,15 +65,15 @@ class _ShadedComparison(Comparison):
         terms = Comparison(self.level, self.warped, tempered, self.weight).equations().terms
         terms *= 1 - _SHARE
         for fixed, warped in zip(self.fixed, self.warped, strict=True):
-            terms += _shading_terms(fixed, warped, self.weight, self.level.grid.spacing / 2, _SHARE / len(self.fixed))
+            alike = equalised(warped, fixed, self.weight, self.reach)
+            terms += _shading_terms(fixed, alike, self.weight, self.level.grid.spacing / 2, _SHARE / len(self.fixed))
         return Equations(terms)
 
 
 def _shading_terms(fixed: Array, warped: Array, weight: Array, spacing: Array, certainty: float) -> Array:
     """The normal equations of slope . v = fixed - warped, summed over each element of the field."""
-    ndim, warped = fixed.ndim, equalised(warped, fixed, weight)
-    difference = fixed - warped
-    slopes = _slopes(np.add(fixed, warped, out=warped))
+    ndim, difference = fixed.ndim, fixed - warped
+    slopes = _slopes(fixed + warped)
     trust = np.einsum("i...,i...->...", slopes, slopes)
     trust += difference * difference
     trust += _FLOOR * trust.mean() + TINY
@@ -83,12 +89,12 @@ def _shading_terms(fixed: Array, warped: Array, weight: Array, spacing: Array, c
     return terms
 
 
-def equalised(warped: Array, fixed: Array, weight: Array) -> Array:
+def equalised(warped: Array, fixed: Array, weight: Array, reach: float) -> Array:
     """`warped` with the local mean and spread of `fixed`, both taken where `weight` is."""
     pair = np.stack([resize(fixed, weight.shape), resize(warped, weight.shape)])
-    coarse = [max(2, round(3 * n / _REACH)) for n in weight.shape]
+    coarse = [max(2, round(3 * n / reach)) for n in weight.shape]
     sums = resize(np.concatenate([weight[None], pair * weight, pair * pair * weight]), coarse)
-    sums = smooth(sums, _REACH * np.divide(coarse, weight.shape))
+    sums = smooth(sums, reach * np.divide(coarse, weight.shape))
     means, squares = np.split(sums[1:] / (sums[0] + 1e-6), 2)
     variances = np.maximum(squares - means**2, 0)
     variances += 0.1 * variances.mean(tuple(range(1, pair.ndim)), keepdims=True) + 1e-9
