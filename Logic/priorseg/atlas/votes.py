@@ -49,7 +49,7 @@ class Votes:
         entries = self.shares.tocoo()
         won = entries.data > 0.5
         same = np.count_nonzero(labels.flat[entries.col[won]] == entries.row[won])
-        return float(2 * same / max(np.count_nonzero(won) + np.count_nonzero(labels), 1))
+        return 2 * int(same) / max(int(np.count_nonzero(won) + np.count_nonzero(labels)), 1)
 
     def decided(self, grid: Grid, sigma: float = 0.0) -> tuple[Array, Array]:
         """The likeliest label on `grid` and its probability, after smoothing by `sigma` mm.
