@@ -5,6 +5,7 @@ spoiled views and their truth. `truth` holds the twelve groups; a view without a
 """
 
 import numpy as np
+from PIL import Image, ImageDraw
 from scipy import ndimage
 
 
@@ -89,6 +90,19 @@ def half_matrix(views, truth, rng):
     return views.reshape(2, views.shape[1] // 2, 2, -1, 2).sum((2, 4)), truth[:, ::2, ::2]
 
 
+def captioned(views, truth, rng):
+    """A screen capture: a frame, a caption above the head and a side marker."""
+    views, truth = (np.pad(both, ((0, 0), (60, 0), (40, 40))) for both in (views, truth))
+    for view, caption in zip(views, ("ANTERIOR", "POSTERIOR"), strict=True):
+        picture = Image.fromarray(view)
+        pen = ImageDraw.Draw(picture)
+        pen.rectangle((0, 0, picture.width - 1, picture.height - 1), outline=255, width=2)
+        for place, text in (((120, 25), caption), ((8, 400), "R")):
+            pen.text(place, text, fill=255, font_size=18)
+        view[:] = picture
+    return views, truth
+
+
 def upside_down(views, truth, rng):
     return views[:, ::-1, ::-1], truth[:, ::-1, ::-1]
 
@@ -124,5 +138,5 @@ HARD_PATIENTS = (
     arms_outside,
     stops_at_knees,
 )
-OTHER_FORMS = (dark_on_light, half_matrix)
+OTHER_FORMS = (dark_on_light, half_matrix, captioned)
 WRONG_INPUTS = (upside_down, swapped_views, mirrored_posterior, spot_view, something_else)

@@ -69,7 +69,18 @@ def test_left_is_the_patients_left_in_both_views(phantom, kept):
     assert set(found[views[list(kept)] == 900]) == {LABEL["left femoral shaft"]}
 
 
+def captioned(views):
+    views = views.copy()
+    views[:, :2] = views[:, -2:] = views[..., :2] = views[..., -2:] = views[:, 20:32, 90:170:2] = views.max()
+    return views
+
+
+def lowered(both):
+    return np.pad(both, ((0, 0), (50, 0), (0, 0)))
+
+
 FORMS = {
+    "frame and caption": (lambda a: captioned(lowered(a)), lowered),
     "dark on light": (lambda a: 255 - np.minimum(a, 255), None),
     "offset and scaled": (lambda a: 1e-3 * a + 2, None),
     "half matrix": (lambda a: ndimage.uniform_filter(a, (1, 2, 2))[:, 1::2, 1::2], lambda a: a[:, ::2, ::2]),
@@ -87,6 +98,15 @@ def test_other_forms_give_the_same_regions(phantom, form):
     result = segment(change(phantom[0]))
     assert result.status == "ok"
     assert mean_dice(regions(result), (change_truth or np.asarray)(phantom[1])) > 0.9
+
+
+def test_a_caption_never_reaches_a_picture(phantom):
+    views = lowered(phantom[0])
+    result = segment(captioned(views))
+    assert not np.asarray(result.overlay())[:40].any()
+    assert np.array_equal(
+        result.views["posterior"].uptake[lowered(phantom[1])[1] > 0] > 0, views[1][lowered(phantom[1])[1] > 0] > 0
+    )
 
 
 def test_views_of_different_sizes_are_matched(phantom):
@@ -121,6 +141,14 @@ def test_what_is_no_whole_body_scan_is_not_ok(phantom):
         assert result.status != "ok"
         assert result.reasons
     assert "tall" in segment(views, pixel_size=0.265).reasons[0]
+
+
+def test_a_fit_that_is_wrong_in_one_place_names_it(phantom):
+    views, truth = phantom
+    hidden = ndimage.maximum_filter(truth == LABEL["skull"], (1, 13, 13))
+    result = segment(np.where(hidden, np.roll(views, -330, axis=1), views))
+    assert result.status == "review"
+    assert "fits poorly at the skull" in " ".join(result.reasons)
 
 
 def test_unusable_input_is_refused(phantom):

@@ -16,22 +16,22 @@ from priorseg.core.types import Array
 
 _LEAST_AGREEMENT = 0.55
 _UNRELATED = 0.35
-_LEAST_PART_AGREEMENT = 0.3
 _MOST_SHAPE_DISTANCE = 3.0
 _LEAST_LIKENESS = -0.4
 _DECISIVE_LIKENESS = 0.4
 _LEAST_MIRRORING = -0.3
 _STATURES = (600, 2300)  # mm, from the crown to the toes
 _PROPORTIONS = (0.7, 1.4)  # width to height, against the atlas's
+# Each part's groups and its least agreement. Ribs and vertebrae differ in detail even where the fit is right.
 _PARTS = {
-    "skull": ("skull",),
-    "shoulders": ("collarbone", "scapula"),
-    "upper arms": ("humerus",),
-    "ribs": ("rib", "sternum"),
-    "spine": ("cervical", "thoracic", "lumbar"),
-    "pelvis": ("pelvis", "sacrum"),
-    "thighs": ("femur",),
-    "forearms, hands, lower legs and feet": ("other",),
+    "skull": (("skull",), 0.48),
+    "shoulders": (("collarbone", "scapula"), 0.52),
+    "upper arms": (("humerus",), 0.58),
+    "ribs": (("rib", "sternum"), 0.3),
+    "spine": (("cervical", "thoracic", "lumbar"), 0.33),
+    "pelvis": (("pelvis", "sacrum"), 0.52),
+    "thighs": (("femur",), 0.5),
+    "forearms, hands, lower legs and feet": (("other",), 0.5),
 }
 _ESSENTIAL = ("skull", "ribs", "spine", "pelvis")
 
@@ -52,7 +52,7 @@ def judge(fit: Fit, model: SkeletonModel) -> tuple[Status, tuple[str, ...], dict
     if fit.agreement < _UNRELATED:
         return "failed", ("The image does not look like a whole-body bone scan.",), measures
     missing = [name for name in _ESSENTIAL if seen[name] < 0.8]
-    poor = [name for name, agreement in parts.items() if agreement < _LEAST_PART_AGREEMENT]
+    poor = [name for name, agreement in parts.items() if agreement < _PARTS[name][1]]
     likeness, stature = fit.likeness.values(), height * BODY_HEIGHT * (fit.scan.pixel_size or 0)
     doubts = {
         "The scan agrees poorly with the atlas; check all regions.": fit.agreement < _LEAST_AGREEMENT,
@@ -98,5 +98,5 @@ def _mirroring(fit: Fit) -> float:
 @lru_cache(maxsize=8)
 def _part_masks(model: SkeletonModel, shape: tuple[int, ...]) -> dict[str, Array]:
     labels = model.labels[:, ::4, ::4]
-    members = {name: [r.label for r in model.regions if r.group in groups] for name, groups in _PARTS.items()}
+    members = {name: [r.label for r in model.regions if r.group in groups] for name, (groups, _) in _PARTS.items()}
     return {name: resize(np.isin(labels, wanted).any(0), shape) for name, wanted in members.items()}

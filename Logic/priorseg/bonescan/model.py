@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
+from scipy import ndimage
 
 from priorseg.bonescan.frame import ATLAS_GRID, LABEL_GRID
 from priorseg.bonescan.regions import Region
@@ -52,6 +53,11 @@ class SkeletonModel:
     organs: Array
     regions: tuple[Region, ...]
     scan_count: int
+
+    @cached_property
+    def surroundings(self) -> Array:
+        """uint8 on ATLAS_GRID: 1 within about 25 mm of a region."""
+        return ndimage.maximum_filter(self.labels[:, ::4, ::4].any(0), 11).view(np.uint8)
 
     def mode_picture(self, mode: int, deviations: float) -> tuple[sitk.Image, sitk.Image]:
         """The anterior mean scan and its regions, `deviations` standard deviations along `mode` (from 0)."""

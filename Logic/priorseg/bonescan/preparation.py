@@ -34,11 +34,11 @@ def compressed(uptake: Array) -> Array:
 class PreparedScan:
     """`picture` has a band per view, in one frame. `grids` say where each view's own pixels lie in that frame.
 
-    `views` holds each view as stored, but bright on black and in units of its tissue level.
+    `views` holds each view's `uptake` and `patient`, as in View, the way up that it was stored.
     `top`, `bottom` and `middle` are the body's extent in y and its midline in x.
     """
 
-    views: dict[str, Array]
+    views: dict[str, tuple[Array, Array]]
     grids: dict[str, Grid]
     picture: Picture
     top: float
@@ -60,13 +60,15 @@ def prepare(scan: BoneScan, turned: bool = False) -> PreparedScan:
     grids = {name: lead_grid if view is lead else _aligned(view, lead) for name, view in views.items()}
     corners = np.concatenate([grids[name].to_world(view.recorded.T) for name, view in views.items()])
     first, extent = corners.min(0), np.ptp(corners, axis=0)[::-1]
-    step = max(1, round(np.ptp(lead.body[0]) / _WORKING_ROWS))
+    step = max(1, round(lead.height / _WORKING_ROWS))
     grid = Grid.upright(tuple(np.maximum(extent // step, 2)), step, first + step / 2)
     bands = [_placed(view.uptake, grids[name], grid) for name, view in views.items()]
     middle = lead_grid.to_world([0, lead.middle])[0]
-    picture, (top, bottom) = Picture(compressed(np.stack(bands)), grid), lead.body[0]
-    uptake = {name: view.uptake[upright] for name, view in views.items()}
-    return PreparedScan(uptake, {name: g.cropped(upright) for name, g in grids.items()}, picture, top, bottom, middle)
+    picture = Picture(compressed(np.stack(bands)), grid)
+    stored = {name: (view.uptake[upright], view.patient[upright]) for name, view in views.items()}
+    return PreparedScan(
+        stored, {name: g.cropped(upright) for name, g in grids.items()}, picture, lead.top, lead.bottom, middle
+    )
 
 
 def _seen_from_front(name: str, view: View) -> Grid:
@@ -78,9 +80,9 @@ def _aligned(posterior: View, anterior: View) -> Grid:
     """The posterior view's grid: mirrored, and moved onto the anterior if the detectors or the crops differ."""
     grid, lead = _seen_from_front("posterior", posterior), _seen_from_front("anterior", anterior)
     if grid.shape != lead.shape:
-        heights = np.ptp(anterior.body[0]) / np.ptp(posterior.body[0])
+        heights = anterior.height / posterior.height
         matrix = grid.matrix * (1 if abs(heights - 1) < 0.04 else heights)
-        head, own_head = ([view.body[0, 0], view.middle] for view in (anterior, posterior))
+        head, own_head = ([view.top, view.middle] for view in (anterior, posterior))
         grid = Grid(grid.shape, matrix, lead.to_world(head) - matrix @ own_head)
     # Both views see one silhouette, so the peak of its cross-correlation gives the offset.
     coarse = lead.resized(anterior.outline.shape)

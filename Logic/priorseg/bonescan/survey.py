@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 from priorseg.core.errors import InputError
 from priorseg.core.separable import resize
@@ -18,15 +19,22 @@ _RECORDED = 0.01  # of the tissue level: a row or column with less lies outside 
 class View:
     """One view as `uptake` (rows, columns): bright on black, 0 in the background, about 1 in soft tissue.
 
-    `body` and `recorded` are [[top, bottom], [left, right]] in pixels: the patient, and the part that was scanned.
-    `middle` is the body's central column, and `outline` its silhouette, 0 to 1, at low resolution.
+    The body runs from the row `top` to `bottom`, around the column `middle`; `outline` is its silhouette, 0 to 1, at
+    low resolution, and `patient` the largest connected piece of that.
+    `recorded` is the part that was scanned, [[top, bottom], [left, right]] in pixels.
     """
 
     uptake: Array
-    body: Array
-    recorded: Array
+    top: float
+    bottom: float
     middle: float
+    recorded: Array
     outline: Array
+    patient: Array
+
+    @property
+    def height(self) -> float:
+        return self.bottom - self.top
 
 
 def survey(values: Array, name: str) -> View:
@@ -47,15 +55,23 @@ def survey(values: Array, name: str) -> View:
     values = values - background
     values *= sign / level
     small /= level
-    scale = np.divide(values.shape, small.shape)[:, None]
-    outline = np.minimum(small / (2 * _BODY), 1) ** 2
+    np.maximum(values, 0, out=values)
+    ruled = [values.min(axis) > 0.6 * values.max() for axis in (1, 0)]
+    if any(lines.any() and not lines.all() for lines in ruled):  # a frame drawn around the picture
+        return survey(values * ~ruled[0][:, None] * ~ruled[1], name)
     inside = small > _BODY
-    body = np.array([_span(inside.sum(1) >= 2, bridge=len(small) // 12), _span(inside.sum(0) >= 2, len(small))])
-    recorded = np.array([_span(small.mean(axis) > _RECORDED, max(small.shape)) for axis in (1, 0)])
-    recorded[0, 0] = max(body[0, 0] - len(small) // 40, 0)  # above the head, emptiness is a finding
-    columns = outline.sum(0)
-    middle = (columns @ (np.arange(len(columns)) + 0.5) / columns.sum()) * scale[1, 0] - 0.5
-    return View(np.maximum(values, 0, out=values), body * scale - 0.5, recorded * scale - 0.5, middle, outline)
+    pieces = ndimage.label(inside)[0]
+    patient = pieces == np.bincount(pieces[inside]).argmax()
+    top, bottom = _body_rows(patient, inside)
+    outline = np.minimum(small / (2 * _BODY), 1) ** 2
+    outline[:top] = outline[bottom:] = 0
+    recorded = np.array([_span(small.mean(axis) > _RECORDED) for axis in (1, 0)])
+    recorded[0, 0] = max(top - len(small) // 40, 0)  # above the head, emptiness is a finding
+    scale, columns = np.divide(values.shape, small.shape), outline.sum(0)
+    middle = (columns @ (np.arange(len(columns)) + 0.5) / columns.sum()) * scale[1] - 0.5
+    return View(
+        values, top * scale[0] - 0.5, bottom * scale[0] - 0.5, middle, recorded * scale[:, None] - 0.5, outline, patient
+    )
 
 
 def _tissue_level(ranked: Array) -> float:
@@ -66,10 +82,16 @@ def _tissue_level(ranked: Array) -> float:
     return float(level)
 
 
-def _span(present: Array, bridge: int) -> tuple[int, int]:
-    """Start and end of the longest run of `present`, across gaps up to `bridge`; a caption or marker is left out."""
-    where = np.flatnonzero(present)
-    if not len(where):
-        return 0, len(present)
-    run = max(np.split(where, np.flatnonzero(np.diff(where) > bridge + 1) + 1), key=len)
-    return int(run[0]), int(run[-1]) + 1
+def _body_rows(patient: Array, inside: Array) -> tuple[int, int]:
+    """The patient's first row and the one past the last. Captions and markers are left out.
+
+    Faint legs break off from `patient`, so whatever is `inside` close below it counts too.
+    """
+    top, _ = _span(patient.any(1))
+    rows = top + np.flatnonzero(inside[top:].any(1))
+    return top, int(np.split(rows, np.flatnonzero(np.diff(rows) > len(inside) // 12 + 1) + 1)[0][-1]) + 1
+
+
+def _span(present: Array) -> tuple[int, int]:
+    """From the first True to past the last; everything if there is none."""
+    return int(present.argmax()), len(present) - int(present[::-1].argmax())

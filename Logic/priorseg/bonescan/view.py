@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 import SimpleITK as sitk
+from scipy import ndimage
 
 from priorseg.bonescan.fitting import Fit
 from priorseg.bonescan.frame import LABEL_GRID
@@ -15,6 +16,7 @@ from priorseg.bonescan.scan import VIEWS
 from priorseg.core.grid import Grid
 from priorseg.core.images import to_image
 from priorseg.core.sampling import sample_linear, sample_nearest
+from priorseg.core.separable import resize
 from priorseg.core.types import Array
 from priorseg.morphon import fields
 from priorseg.morphon.deformation import Deformation, index_to_world
@@ -24,13 +26,13 @@ from priorseg.morphon.deformation import Deformation, index_to_world
 class ViewResult:
     """One view's results. Every image lies on the grid of `image`, the view as it was given.
 
-    `uptake` is that view bright on black, in units of its tissue level. `deformation` maps the atlas's frame to the
-    view's world. Only the scanned part, `box`, is labelled; `indices` (2, *box) are its pixels' places in LABEL_GRID.
+    `deformation` maps the atlas's frame to the view's world. `surveyed` is as in PreparedScan's `views`.
+    Only the scanned part, `box`, is labelled; `indices` (2, *box) are its pixels' places in LABEL_GRID.
     """
 
     name: str
     image: sitk.Image
-    uptake: Array
+    surveyed: tuple[Array, Array]
     regions: sitk.Image
     deformation: Deformation
     box: tuple[slice, ...]
@@ -49,14 +51,24 @@ class ViewResult:
         box = tuple(map(slice, first, np.maximum(np.ceil(corners.max(0)).astype(int), first + 1)))
         indices = deformation.fixed_indices(LABEL_GRID, own.cropped(box))
         regions = _placed(sample_nearest(model.labels[VIEWS.index(name)], indices), box, own)
-        uptake = fit.prepared.views[name]
-        return cls(name, image, uptake, regions, deformation, box, indices, model, fit.outcome.certainty)
+        surveyed = fit.prepared.views[name]
+        return cls(name, image, surveyed, regions, deformation, box, indices, model, fit.outcome.certainty)
 
     def carried(self, values: Array) -> sitk.Image:
         """`values` over the atlas, at any resolution, on this view. Floats are interpolated and labels are not."""
         indices = (self.indices + 0.5) * fields.per_axis(np.divide(values.shape[-2:], LABEL_GRID.shape)) - 0.5
         sample = sample_linear if values.dtype.kind == "f" else sample_nearest
         return _placed(sample(values, indices), self.box, Grid.of(self.image))
+
+    @cached_property
+    def uptake(self) -> Array:
+        """The view bright on black, in units of its tissue level. Pictures are drawn from this.
+
+        It is blank away from both the body and the fitted skeleton, since a caption there may name the patient.
+        """
+        values, patient = self.surveyed
+        near_body = resize(ndimage.maximum_filter(patient, 5), values.shape) > 0.5
+        return values * (near_body | sitk.GetArrayFromImage(self.carried(self.model.surroundings)).view(bool))
 
     @cached_property
     def organs(self) -> sitk.Image:
