@@ -1,7 +1,6 @@
 """Maximising the posterior of an m-rep given an image (Stough et al., section 3.1)."""
 
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 from scipy import linalg, optimize
@@ -14,7 +13,9 @@ from priorseg.mrep.boundary import LEVEL, implied_boundary
 from priorseg.mrep.geodesics import PER_ATOM, exp_map, spread_derivatives, tip_derivatives
 from priorseg.mrep.topology import neighbour_mean, subdivision, topology
 
-T: dict[str, Any] = {"regions": 100.0, "atom": 0.03, "evals": 12}
+_EVIDENCE = 50.0  # patches overlap, so all of them count as this many independent regions
+_ATOM_DEVIATION = 0.05  # organ radii
+_EVALUATIONS = 16
 
 
 def nearest_coefficients(base: MRep, basis: Array, points: Array) -> Array:
@@ -31,7 +32,7 @@ def nearest_coefficients(base: MRep, basis: Array, points: Array) -> Array:
 
 def atom_basis(mrep: MRep) -> Array:
     """Directions that change single atoms, each drawing its neighbours along a little."""
-    return T["atom"] * implied_boundary(mrep).radius() * _atoms_with_neighbours(mrep.grid)
+    return _ATOM_DEVIATION * implied_boundary(mrep).radius() * _atoms_with_neighbours(mrep.grid)
 
 
 def maximise(base: MRep, basis: Array, start: Array, image: Volume, match: Match, depth: float) -> Array:
@@ -44,7 +45,7 @@ def maximise(base: MRep, basis: Array, start: Array, image: Volume, match: Match
     # In units of how far they move the boundary the directions are alike, and the search takes few steps.
     tips, derivatives = tip_derivatives(base, start @ basis)
     outward = np.einsum("vi,vin->vn", normals[: len(tips)], spread_derivatives(base.grid, derivatives)) @ basis.T
-    curvature = T["regions"] / len(tips) / (0.2 * depth) ** 2 * outward.T @ outward + np.eye(len(basis))
+    curvature = _EVIDENCE / len(tips) / (0.2 * depth) ** 2 * outward.T @ outward + np.eye(len(basis))
     steps = linalg.solve_triangular(np.linalg.cholesky(curvature), np.eye(len(basis)), lower=True)
 
     def objective(position: Array) -> tuple[float, Array]:
@@ -55,10 +56,10 @@ def maximise(base: MRep, basis: Array, start: Array, image: Volume, match: Match
         by_tips = matrix.T @ np.einsum("ipd,pd->pi", slopes, by_samples) @ to_index
         by_atoms = np.zeros((base.radii.size, PER_ATOM))
         np.add.at(by_atoms, owner, np.einsum("vi,vin->vn", by_tips, derivatives))
-        gradient = T["regions"] * basis @ by_atoms.ravel() + 2 * coefficients
-        return T["regions"] * cost + float(coefficients @ coefficients), steps @ gradient
+        gradient = _EVIDENCE * basis @ by_atoms.ravel() + 2 * coefficients
+        return _EVIDENCE * cost + float(coefficients @ coefficients), steps @ gradient
 
-    options = {"maxfun": T["evals"], "ftol": 1e-4}
+    options = {"maxfun": _EVALUATIONS, "ftol": 1e-4}
     return start + optimize.minimize(objective, 0 * start, jac=True, method="L-BFGS-B", options=options).x @ steps
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse, spatial
@@ -18,16 +17,13 @@ from priorseg.mrep.boundary import Surface
 from priorseg.mrep.prior import MOST_MODES, generic_fields, generic_share, pose_fields
 from priorseg.mrep.topology import neighbour_mean
 
-T: dict[str, Any] = {
-    "evidence": 150.0,
-    "fine": 0.04,
-    "region": 0.1,
-    "modes": 2,
-    "dev": 2.0,
-    "pen": 0.0,
-    "COARSE": ((0.6, 0.4), (0.6, 0.4), (0.4, 0.25)),
-    "FINE": ((0.4, 0.25), (0.25, 0.15)),
-}
+# Each pass's windows along the normals, in depths.
+_FAR = ((0.6, 0.4), (0.6, 0.4), (0.4, 0.25))
+_NEAR = ((0.4, 0.25), (0.25, 0.15))
+_EVIDENCE = 200.0  # the surface counts as this many independent points
+_SIDES = 0.1  # the weight of each sample's being inside or outside, against the boundary's own chance
+_UNUSUAL = 5
+_RIPPLE_HEIGHT = 0.04  # organ radii
 _RIPPLES, _RIPPLE_WIDTH = 100, 0.35  # organ radii
 
 
@@ -39,6 +35,7 @@ class BoundaryPrior:
     modes: Array  # (K, P, 3), learned from the contours
     generic: Array  # (L, P, 3), the pose and smooth deformations
     ripples: Array  # (M, P), fine and along the normals
+    unusual: Array  # (N, P, 3), the contours that are least like the mean and each other
 
     @classmethod
     def learn(cls, contours: Array, quads: Array) -> BoundaryPrior:
@@ -55,15 +52,20 @@ class BoundaryPrior:
         kernel = np.exp(-spatial.distance.cdist(where[: len(where) // 4 + 2], where, "sqeuclidean") / 2)
         values, vectors = np.linalg.eigh(kernel[:, : len(kernel)])
         ripples = (
-            T["fine"] * radius * (vectors[:, -_RIPPLES:] / np.sqrt(np.maximum(values[-_RIPPLES:], 1e-6))).T @ kernel
+            _RIPPLE_HEIGHT
+            * radius
+            * (vectors[:, -_RIPPLES:] / np.sqrt(np.maximum(values[-_RIPPLES:], 1e-6))).T
+            @ kernel
         )
-        return cls(mean, *(part.astype(np.float32) for part in (modes, generic, ripples)))
+        return cls(mean, *(part.astype(np.float32) for part in (modes, generic, ripples, _unusual(contours))))
 
     def coarse(self, quads: Array) -> BoundaryPrior:
         """The prior of the points of a lower level of subdivision, without the finest ripples."""
         count = quads.max() + 1
         mean = Surface(self.mean.points[:count], quads)
-        return BoundaryPrior(mean, self.modes[:, :count], self.generic[:, :count], self.ripples[-20:, :count])
+        return BoundaryPrior(
+            mean, self.modes[:, :count], self.generic[:, :count], self.ripples[-20:, :count], self.unusual[:, :count]
+        )
 
     @cached_property
     def fields(self) -> Array:
@@ -93,10 +95,11 @@ class Settler:
 
     def best_start(self, registered: Array, centre: Array) -> Array:
         """Settle from the `registered` points, and from unusual shapes about `centre`; return the best boundary."""
-        mean = self.prior.mean.moved(centre)
-        unusual = [mean.moved(side * T["dev"] * mode) for mode in self.prior.modes[: T["modes"]] for side in (-1, 1)]
-        starts = [Surface(registered[: len(mean.points)], mean.quads), *unusual]
-        return max((self.settle(start, T["COARSE"]) for start in starts), key=self.support).points
+        mean = self.prior.mean
+        starts = [
+            Surface(points, mean.quads) for points in (registered[: len(mean.points)], *(self.prior.unusual + centre))
+        ]
+        return max((self.settle(start, _FAR) for start in starts), key=self.support).points
 
     def chances(self, surface: Surface) -> Array:
         """(P,) the detector's chance that each point is on the boundary."""
@@ -106,11 +109,11 @@ class Settler:
         """The mean chance over the surface; about a third where the detector sees nothing."""
         return float(np.average(self.chances(surface), weights=self._areas))
 
-    def settle(self, surface: Surface, passes: Sequence[Sequence[float]] = ()) -> Surface:
+    def settle(self, surface: Surface, passes: Sequence[Sequence[float]] = _NEAR) -> Surface:
         """Regularised mean shift (Saragih et al. 2011). Each pass reads the image anew, then narrows its window."""
         prior, depth = self.prior, self.channels.depth
         mean = prior.mean.points + surface.centre() - prior.mean.centre()
-        for widths in passes or T["FINE"]:
+        for widths in passes:
             normals = surface.normals()
             offsets, costs = self._costs(surface, widths[0])
             basis = np.concatenate([np.einsum("kpi,pi->kp", prior.fields, normals.astype(np.float32)), prior.ripples])
@@ -122,7 +125,7 @@ class Settler:
                 expected = chances @ offsets
                 # A point whose evidence is flat should not hold the others back.
                 sharpness = np.clip(1 - (chances @ offsets**2 - expected**2) / width**2, 0.25, 1)
-                stiffness = T["evidence"] * self._areas * sharpness / width**2
+                stiffness = _EVIDENCE * self._areas * sharpness / width**2
                 rooted = basis * np.sqrt(stiffness).astype(np.float32)
                 wanted = basis @ (stiffness * (shifts + (expected - shifts) / sharpness - at_mean))
                 coefficients = linalg.cho_solve(linalg.cho_factor(rooted @ rooted.T + np.eye(len(basis))), wanted)
@@ -139,7 +142,7 @@ class Settler:
         steps = stride * np.arange(-reach, reach + 1)
         inside, edge, outside = self.detector.chances(self.channels, surface, self._places, steps) + 0.01
         odds = stride * np.log((inside + edge / 2) / (outside + edge / 2))
-        costs = -np.log(edge) - T["region"] * (np.cumsum(odds, 1) - odds / 2)
+        costs = -np.log(edge) - _SIDES * (np.cumsum(odds, 1) - odds / 2)
         return steps * STEP * self.channels.depth, (costs + self._blend @ costs) / 2
 
     @cached_property
@@ -154,3 +157,12 @@ class Settler:
     @cached_property
     def _blend(self) -> sparse.csr_array:
         return neighbour_mean(self.prior.mean.quads)
+
+
+def _unusual(contours: Array) -> Array:
+    flat = contours.reshape(len(contours), -1)
+    distances, chosen = np.linalg.norm(flat - flat.mean(0), axis=1), []
+    for _ in range(min(_UNUSUAL, len(flat))):
+        chosen.append(distances.argmax())
+        distances = np.minimum(distances, np.linalg.norm(flat - flat[chosen[-1]], axis=1))
+    return contours[chosen]
