@@ -65,6 +65,7 @@ def make(scene):
     import slicer
     import vtk
     from scipy.spatial.transform import Rotation
+    from vtkmodules.util.numpy_support import vtk_to_numpy
 
     def matrix(degrees=(0, 0, 0), scales=(1, 1, 1), shift=(0, 0, 0)):
         result = np.eye(4)
@@ -117,4 +118,21 @@ def make(scene):
         key = node.GetSegmentation().GetSegmentIdBySegmentName(name)
         return slicer.util.arrayFromSegmentBinaryLabelmap(node, key, on) > 0
 
-    return SimpleNamespace(**{f.__name__: f for f in (matrix, volume, segmentation, linear, bend, world, mask)})
+    def shown(node, like):
+        """What Slicer's slice views show: the node through its parent transform."""
+        to_ras, to_ijk, chain = vtk.vtkMatrix4x4(), vtk.vtkMatrix4x4(), vtk.vtkGeneralTransform()
+        like.GetIJKToRASMatrix(to_ras)
+        node.GetRASToIJKMatrix(to_ijk)
+        for step in (to_ijk, node.GetParentTransformNode().GetTransformFromParent(), to_ras):
+            chain.Concatenate(step)
+        reslice = vtk.vtkImageReslice()
+        reslice.SetInputData(node.GetImageData())
+        reslice.SetInformationInput(like.GetImageData())
+        reslice.SetResliceTransform(chain)
+        reslice.SetInterpolationModeToLinear()
+        reslice.Update()
+        return vtk_to_numpy(reslice.GetOutput().GetPointData().GetScalars()).reshape(
+            like.GetImageData().GetDimensions()[::-1]
+        )
+
+    return SimpleNamespace(**{f.__name__: f for f in (matrix, volume, segmentation, linear, bend, world, mask, shown)})

@@ -1,9 +1,7 @@
 import numpy as np
 import pytest
 import slicer
-import vtk
 from scipy import ndimage
-from vtkmodules.util.numpy_support import vtk_to_numpy
 
 from priorseg.core.errors import Cancelled, InputError
 from priorseg.mrml.registration import register_nodes
@@ -49,28 +47,10 @@ def test_the_transform_carries_points_and_reproduces_the_warped_volume(make, sha
     assert transform.GetAttribute(STATUS) == "ok"
     assert moving.GetParentTransformNode() is parent
     assert_carries_points(make, fixed, moving, shift, transform)
-    shown = resampled_by_vtk(moving, fixed)
+    shown = make.shown(moving, fixed)
     warped = slicer.util.arrayFromVolume(links(transform)["warped"])
     inner = tuple(slice(4, -4) if n > 1 else slice(None) for n in shape)
     assert np.abs(shown - warped)[inner].max() < 0.02 * warped.max()
-
-
-def resampled_by_vtk(node, like):
-    """What Slicer's slice views show: the node through its parent transform."""
-    to_ras, to_ijk, chain = vtk.vtkMatrix4x4(), vtk.vtkMatrix4x4(), vtk.vtkGeneralTransform()
-    like.GetIJKToRASMatrix(to_ras)
-    node.GetRASToIJKMatrix(to_ijk)
-    for step in (to_ijk, node.GetParentTransformNode().GetTransformFromParent(), to_ras):
-        chain.Concatenate(step)
-    reslice = vtk.vtkImageReslice()
-    reslice.SetInputData(node.GetImageData())
-    reslice.SetInformationInput(like.GetImageData())
-    reslice.SetResliceTransform(chain)
-    reslice.SetInterpolationModeToLinear()
-    reslice.Update()
-    return vtk_to_numpy(reslice.GetOutput().GetPointData().GetScalars()).reshape(
-        like.GetImageData().GetDimensions()[::-1]
-    )
 
 
 @pytest.mark.parametrize("shape", [(36, 44, 48), (1, 96, 112)])

@@ -8,11 +8,11 @@ from priorseg.core.errors import InputError
 from priorseg.core.progress import Progress, part
 from priorseg.morphon.registration import register
 from priorseg.mrml.running import compute
-from priorseg.mrml.scene import Node, link, new_outputs, record_status
+from priorseg.mrml.scene import Node, link, linked, new_outputs, record_status, require
 from priorseg.mrml.segments import add_segmentation, add_segments, copy_looks, label_layers, mask_from
 from priorseg.mrml.space import node_to_world
 from priorseg.mrml.transforms import add_transform, initial_transform
-from priorseg.mrml.volumes import Placement, add_volume, image_from
+from priorseg.mrml.volumes import Placement, add_volume, image_from, set_window
 
 
 def register_nodes(
@@ -23,6 +23,7 @@ def register_nodes(
     fixed_mask_node: Node = None,
     moving_mask_node: Node = None,
     initial_node: Node = None,
+    output: Node = None,
     progress: Progress | None = None,
     **settings: Any,
 ) -> Node:
@@ -30,6 +31,8 @@ def register_nodes(
 
     It links to `warped`, `certainty`, `inverse` (for the fixed volume's parent) and, with `labels_node`, `labels`.
     """
+    if output is not None:
+        require(output, "The output", "vtkMRMLTransformNode")
     reading = part(progress, 0, 0.05)
     fixed, on_fixed = image_from(fixed_node, "The fixed image", reading)
     moving, on_moving = image_from(moving_node, "The moving image", reading)
@@ -47,16 +50,18 @@ def register_nodes(
         found = register(fixed, moving, progress=part(report, 0.05, 0.8), **settings)
         part(report)(0.8, "Warping")
         carried = [on_fixed.values(found.warp_labels(on_moving.image(labels))) for labels, _ in layers]
-        measures = {"LeastJacobian": found.least_jacobian, "RoundTripError": found.round_trip_error}
-        return found, found.warped, found.certainty, carried, measures
+        figures = f"Smallest Jacobian {found.least_jacobian:.2f}, round trip {found.round_trip_error:.3f} voxels."
+        return found, found.warped, found.certainty, carried, figures
 
-    found, warped, certainty, carried, measures = compute(work, progress)
+    found, warped, certainty, carried, figures = compute(work, progress)
     name = f"{moving_name} to {fixed_name}"
     with new_outputs(name, fixed_node):
-        node = add_transform(name, found.fixed_to_moving, on_fixed, on_moving, moving_parent)
+        node = add_transform(name, found.fixed_to_moving, on_fixed, on_moving, moving_parent, output)
         back = f"{fixed_name} to {moving_name}"
         link(node, "inverse", add_transform(back, found.moving_to_fixed, on_moving, on_fixed, fixed_parent))
         link(node, "warped", add_volume(f"{moving_name} warped", warped, on_fixed))
+        if shown := moving_node.GetDisplayNode():
+            set_window(linked(node, "warped"), shown.GetWindowLevelMin(), shown.GetWindowLevelMax())
         link(node, "certainty", add_volume(f"{name} certainty", certainty, on_fixed))
         link(node, "fixed", fixed_node)
         if layers:
@@ -65,9 +70,7 @@ def register_nodes(
                 add_segments(segmentation, labels, on_fixed.grid, names)
             copy_looks(labels_node, segmentation)
             link(node, "labels", segmentation)
-        record_status(node, found)
-        for measure, value in measures.items():
-            node.SetAttribute(f"PriorSeg.{measure}", f"{value:.2g}")
+        record_status(node, found, figures)
     return node
 
 

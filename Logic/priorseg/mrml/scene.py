@@ -14,7 +14,7 @@ Node: TypeAlias = Any
 STATUS = "PriorSeg.Status"
 REASONS = "PriorSeg.Reasons"
 OUTPUT = "PriorSeg.Output"
-_SECONDS = "PriorSeg.Seconds"
+_FIGURES = "PriorSeg.Figures"
 
 
 def add_node(class_name: str, name: str) -> Node:
@@ -63,17 +63,17 @@ def links(owner: Node) -> dict[str, Node]:
     return {name: nodes[0] if len(nodes) == 1 else nodes for name, nodes in found.items() if nodes}
 
 
-def record_status(node: Node, result: Any) -> None:
-    """Keep a result's `status`, `reasons` and `seconds` as attributes of its node."""
+def record_status(node: Node, result: Any, figures: str = "") -> None:
+    """Keep a result's `status` and `reasons`, and its figures as a sentence, as attributes of its node."""
     node.SetAttribute(STATUS, result.status)
     node.SetAttribute(REASONS, " ".join(result.reasons))
-    node.SetAttribute(_SECONDS, f"{result.seconds:.2f}")
+    node.SetAttribute(_FIGURES, f"{figures[:1].upper()}{figures[1:]} It took {result.seconds:.2f} s.".strip())
 
 
 def verdict(node: Node) -> str:
     """What `record_status` kept, as sentences."""
     opening = {"ok": "No check raised a doubt.", "review": "Review this result.", "failed": "This result failed."}
-    sentences = opening[node.GetAttribute(STATUS)], node.GetAttribute(REASONS), f"({node.GetAttribute(_SECONDS)} s)"
+    sentences = opening[node.GetAttribute(STATUS)], node.GetAttribute(REASONS), node.GetAttribute(_FIGURES)
     return " ".join(filter(None, sentences))
 
 

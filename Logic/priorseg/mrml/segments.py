@@ -17,6 +17,8 @@ from priorseg.mrml.terminology import Term, term_for
 from priorseg.mrml.volumes import volume_to_world, volume_voxels
 
 LABEL_CLASSES = ("vtkMRMLSegmentationNode", "vtkMRMLLabelMapVolumeNode")
+LABEL_TAG = "PriorSeg.Label"
+"""A segment's value in the label image that it came from. Slicer changes its own label values as it edits."""
 _LABELMAP = "Binary labelmap"
 _GEOMETRY = "Reference image geometry"
 
@@ -139,15 +141,35 @@ def copy_looks(source: Node, target: Node) -> None:
 def add_segmentation(name: str, grid: Grid, volume: Node = None) -> Node:
     """An empty segmentation that Segment Editor will edit on `grid`, over `volume`."""
     node = add_node("vtkMRMLSegmentationNode", name)
-    node.CreateDefaultDisplayNodes()
+    _attach(node, grid, volume)
     node.GetDisplayNode().SetOpacity2DFill(0.15)
-    set_geometry(node, grid)
-    if in_scene(volume):
-        node.SetNodeReferenceID(node.GetReferenceImageGeometryReferenceRole(), volume.GetID())
     return node
 
 
-def set_geometry(node: Node, grid: Grid) -> None:
+def check_output(node: Node) -> None:
+    """Refuse, before the work starts, a node that `prepared_output` could not fill."""
+    if node is not None:
+        require(node, "The output", "vtkMRMLSegmentationNode")
+        if node.GetSegmentation().GetSourceRepresentationName() != _LABELMAP:
+            raise InputError(f"'{node.GetName()}' holds surfaces, not label maps; choose another output, or none.")
+
+
+def prepared_output(node: Node, name: str, grid: Grid, volume: Node, replaced: Collection[str]) -> Node:
+    """The caller's segmentation without the segments named `replaced`, or else a new one."""
+    if not in_scene(node):
+        return add_segmentation(name, grid, volume)
+    for key, segment in segments_of(node).items():
+        if segment.GetName() in replaced:
+            node.RemoveSegment(key)
+    if not segments_of(node):
+        _attach(node, grid, volume)
+    return node
+
+
+def _attach(node: Node, grid: Grid, volume: Node) -> None:
+    node.CreateDefaultDisplayNodes()
+    if in_scene(volume):
+        node.SetNodeReferenceID(node.GetReferenceImageGeometryReferenceRole(), volume.GetID())
     geometry = slicer.vtkOrientedImageData()
     geometry.SetDimensions(grid.shape[::-1])
     geometry.SetImageToWorldMatrix(ijk_to_ras(grid))
@@ -165,27 +187,47 @@ def add_segments(
 ) -> dict[int, str]:
     """Add a segment for each value in `names`, as a layer of their own, so that they may overlap others.
 
-    `labels` lie on `grid`, in the world. Returns the new segments' IDs by value.
+    `labels` lie on `grid`, in the world. Returns the new segments' IDs by value: their names, if those are free.
     """
-    layer = slicer.vtkOrientedImageData()
-    box = _bounding_box(labels)
-    kept = np.where(np.isin(labels[box], list(names)), labels[box], 0)
-    fill_image(layer, kept.astype(np.min_scalar_type(max(names, default=0))), tuple(side.start for side in box))
+    layer, keys = _layer(node, labels, grid, list(names)), {}
+    with slicer.util.NodeModify(node):
+        for value, name in names.items():
+            segment = _segment(name, value, layer, term or term_for(name))
+            node.GetSegmentation().AddSegment(segment, "" if name in segments_of(node) else name)
+            keys[value] = node.GetSegmentation().GetSegmentIdBySegment(segment)
+    return keys
+
+
+def set_segment(node: Node, key: str, mask: Array, grid: Grid, term: Term) -> None:
+    """Make the segment with this ID equal to `mask`; a missing one is added, named like its ID."""
+    present = dict(segment_masks(node, grid, [key]))
+    layer = _layer(node, mask.view(np.uint8), grid, [1])
+    if not present:
+        node.GetSegmentation().AddSegment(_segment(key, 1, layer, term), key)
+    elif not np.array_equal(present[key], mask):
+        logic = slicer.vtkSlicerSegmentationsModuleLogic
+        logic.SetBinaryLabelmapToSegment(layer, node, key, logic.MODE_REPLACE)
+
+
+def _layer(node: Node, labels: Array, grid: Grid, values: list[int]) -> "slicer.vtkOrientedImageData":
+    layer, box = slicer.vtkOrientedImageData(), _bounding_box(labels)
+    kept = np.where(np.isin(labels[box], values), labels[box], 0)
+    fill_image(layer, kept.astype(np.min_scalar_type(max(values, default=0))), tuple(side.start for side in box))
     layer.SetImageToWorldMatrix(ijk_to_ras(grid))
     if node.GetParentTransformNode():
         slicer.vtkOrientedImageDataResample.TransformOrientedImage(layer, node_to_world(node).GetInverse())
-    keys = {}
-    with slicer.util.NodeModify(node):
-        for value, name in names.items():
-            meaning, segment = term or term_for(name), slicer.vtkSegment()
-            segment.SetName(name)
-            segment.SetColor(meaning.colour or label_colour(value))
-            segment.SetTag(segment.GetTerminologyEntryTagName(), meaning.entry)
-            segment.SetLabelValue(int(value))
-            segment.AddRepresentation(_LABELMAP, layer)
-            node.GetSegmentation().AddSegment(segment)
-            keys[value] = node.GetSegmentation().GetSegmentIdBySegment(segment)
-    return keys
+    return layer
+
+
+def _segment(name: str, value: int, layer: "slicer.vtkOrientedImageData", term: Term) -> "slicer.vtkSegment":
+    segment = slicer.vtkSegment()
+    segment.SetName(name)
+    segment.SetColor(term.colour or label_colour(value))
+    segment.SetTag(segment.GetTerminologyEntryTagName(), term.entry)
+    segment.SetTag(LABEL_TAG, str(value))
+    segment.SetLabelValue(int(value))
+    segment.AddRepresentation(_LABELMAP, layer)
+    return segment
 
 
 def _bounding_box(labels: Array) -> tuple[slice, ...]:

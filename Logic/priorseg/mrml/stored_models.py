@@ -22,6 +22,7 @@ from priorseg.mrml.running import compute
 from priorseg.mrml.scene import Node
 
 MODEL_KIND = "PriorSeg.ModelKind"
+DEFORMABLE = "PriorSeg.HasDeformationModel"
 _KINDS = {"Atlas": "atlas", "SkeletonModel": "skeleton", "OrganModel": "organ"}
 
 
@@ -38,6 +39,8 @@ def store_model(model: Any, name: str, progress: Progress | None = None) -> Node
     node.SetName(slicer.mrmlScene.GenerateUniqueName(name))
     # Selectors filter on the attribute when the node arrives.
     node.SetAttribute(MODEL_KIND, _KINDS[type(model).__name__])
+    if hasattr(model, "sdm"):
+        node.SetAttribute(DEFORMABLE, "1")
     node.SetForceCreateStorageNode(node.CreateStorageNodeAlways)
     node.SetText(text)
     return slicer.mrmlScene.AddNode(node)
@@ -52,14 +55,20 @@ def save_model_node(node: Node, path: FilePath) -> None:
         temporary.write_bytes(base64.b64decode(node.GetText()))
 
 
-def model_from(source: Any, kind: str, progress: Progress | None = None) -> Any:
-    """The model of this kind that `source` is, or that it holds as a node or as a file's path."""
+def is_model_node(source: Any) -> bool:
+    return isinstance(source, slicer.vtkMRMLTextNode) and bool(source.GetAttribute(MODEL_KIND))
+
+
+def model_from(source: Any, kind: str | None, progress: Progress | None = None) -> Any:
+    """The model of this kind, or of any, that `source` is, or that it holds as a node or as a file's path."""
     if isinstance(source, str | PathLike):
         return compute(lambda _: load_model(source, kind), progress)
-    if _KINDS.get(type(source).__name__) == kind:
+    given = source.GetAttribute(MODEL_KIND) if is_model_node(source) else _KINDS.get(type(source).__name__)
+    if given is None or kind not in (None, given):
+        wanted = f"a model of kind '{kind}'" if kind else "a model"
+        raise InputError(f"This job needs {wanted}, its node or its file; train or load one.")
+    if not is_model_node(source):
         return source
-    if not (isinstance(source, slicer.vtkMRMLTextNode) and source.GetAttribute(MODEL_KIND) == kind):
-        raise InputError(f"This job needs a model of kind '{kind}', its node or its file; train or load one.")
     text, name = source.GetText(), source.GetName()
     try:
         return compute(lambda _: _decoded(text), progress)

@@ -1,11 +1,13 @@
 """Table and plot nodes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from numbers import Integral, Real
+from typing import Any
 
 import slicer
 import vtk
 
+from priorseg.bonescan.findings.tables import Table
 from priorseg.core.overlay import label_colour
 from priorseg.mrml.scene import Node, add_node
 
@@ -28,6 +30,12 @@ def set_table(node: Node, header: Sequence[str], rows: Iterable[Sequence[object]
     node.SetAndObserveTable(table)
 
 
+def for_display(table: Table, first: Collection[str]) -> Table:
+    """A file's table with plain titles, and with the columns `first` at the left, since a view shows only a few."""
+    order = sorted(range(len(table.header)), key=lambda n: table.header[n] not in first)
+    return Table([table.header[n].replace("_", " ") for n in order], [[row[n] for n in order] for row in table.rows])
+
+
 def add_chart(title: str, axes: tuple[str, str], curves: Mapping[str, tuple[Iterable[float], Iterable[float]]]) -> Node:
     """A chart of lines, each given as its x and y values under its name."""
     chart = add_node("vtkMRMLPlotChartNode", title)
@@ -46,7 +54,8 @@ def add_chart(title: str, axes: tuple[str, str], curves: Mapping[str, tuple[Iter
     return chart
 
 
-def _column(cells: Sequence[object]) -> vtk.vtkAbstractArray:
+def _column(cells: Sequence[Any]) -> vtk.vtkAbstractArray:
+    convert: Callable[[Any], object]
     if cells and all(isinstance(cell, Real) and not isinstance(cell, bool) for cell in cells):
         whole = all(isinstance(cell, Integral) and abs(int(cell)) < 2**31 for cell in cells)
         column, convert = (vtk.vtkIntArray(), int) if whole else (vtk.vtkDoubleArray(), _rounded)

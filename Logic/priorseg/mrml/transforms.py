@@ -8,9 +8,10 @@ import slicer
 import vtk
 
 from priorseg.core.errors import InputError
+from priorseg.core.grid import Grid
 from priorseg.core.types import Array
-from priorseg.morphon.deformation import homogeneous
-from priorseg.mrml.scene import Node, add_node, require
+from priorseg.morphon.deformation import homogeneous, index_to_world
+from priorseg.mrml.scene import Node, add_node, in_scene, require
 from priorseg.mrml.space import FLIP, fill_image, ijk_to_ras
 from priorseg.mrml.volumes import Placement
 
@@ -21,6 +22,7 @@ def add_transform(
     fixed: Placement,
     moving: Placement,
     moving_to_world: vtk.vtkAbstractTransform | None = None,
+    output: Node = None,
 ) -> Node:
     """A node that, as the parent of the moving volume or of anything drawn on it, carries it onto the fixed one.
 
@@ -36,10 +38,23 @@ def add_transform(
             steps.append(np.linalg.inv(slicer.util.arrayFromVTKMatrix(linear.GetMatrix())))
         else:
             steps.append(moving_to_world.GetInverse())
+    return _resampling_by(steps, output if in_scene(output) else add_node("vtkMRMLTransformNode", name))
+
+
+def add_picture_transform(name: str, picture_to_image: sitk.Transform, picture: Grid, in_world: Grid) -> Node:
+    """A node that carries a 2D image, where Slicer would load it, onto a picture that lies elsewhere.
+
+    `picture` is the picture's own 2D grid, from whose points the transform starts. `in_world` has the same pixels.
+    """
+    to_own = index_to_world(Placement.of_grid(picture).grid) @ np.linalg.inv(index_to_world(in_world))
+    return _resampling_by([to_own @ FLIP, *_steps(picture_to_image), FLIP], add_node("vtkMRMLTransformNode", name))
+
+
+def _resampling_by(steps: list[Array | vtk.vtkAbstractTransform], node: Node) -> Node:
+    """`node`, set to take its parent's points through these steps."""
     parts = list(_merged(steps))
-    node = add_node("vtkMRMLTransformNode", name)
     if len(parts) == 1 and parts[0].IsA("vtkTransform"):
-        node.SetMatrixTransformFromParent(parts[0].GetMatrix())
+        node.SetAndObserveTransformFromParent(parts[0])
         return node
     chain = vtk.vtkGeneralTransform()
     chain.PostMultiply()

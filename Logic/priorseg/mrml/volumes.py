@@ -32,7 +32,10 @@ class Placement:
     @classmethod
     def of_image(cls, image: sitk.Image) -> Placement:
         """Where Slicer would load the image: a 2D one is an axial slice."""
-        grid = Grid.of(image)
+        return cls.of_grid(Grid.of(image))
+
+    @classmethod
+    def of_grid(cls, grid: Grid) -> Placement:
         if grid.ndim == 3:
             return cls(grid)
         matrix = np.zeros((3, 3))
@@ -122,6 +125,12 @@ def add_volume(name: str, image: sitk.Image, placement: Placement | None = None)
     set_volume(node, image, placement)
     node.CreateDefaultDisplayNodes()
     return node
+
+
+def set_window(node: Node, low: float, high: float) -> None:
+    """Show the values from `low` to `high`, in place of Slicer's automatic choice."""
+    node.GetDisplayNode().AutoWindowLevelOff()
+    node.GetDisplayNode().SetWindowLevelMinMax(low, high)
 
 
 def set_volume(node: Node, image: sitk.Image, placement: Placement | None = None) -> None:

@@ -1,0 +1,29 @@
+cmake_minimum_required(VERSION 3.16.3...3.28 FATAL_ERROR)
+
+project(PriorSeg)
+
+set(EXTENSION_CONTRIBUTORS "The PriorSeg contributors")
+set(EXTENSION_DESCRIPTION
+  "Segments organs and bone scans, and registers images, from priors learned on a few examples. For research use.")
+set(EXTENSION_DEPENDS "NA")
+# Packaging needs public addresses for these, which whoever publishes the extension gives with -D.
+set(EXTENSION_HOMEPAGE "" CACHE STRING "Address of the project's page")
+set(EXTENSION_ICONURL "" CACHE STRING "Address of Resources/PriorSeg.png")
+set(EXTENSION_SCREENSHOTURLS "" CACHE STRING "Addresses of the pictures in Resources/Screenshots")
+
+find_package(Slicer REQUIRED)
+include(${Slicer_USE_FILE})
+
+add_subdirectory(Logic)
+add_subdirectory(MorphonSDMRegistration)
+add_subdirectory(RegionalAppearanceSeg)
+
+# As a resource the script lands in a subfolder, where Slicer does not take it for a module.
+slicerMacroBuildScriptedModule(
+  NAME PriorSegBatch
+  RESOURCES
+    Resources/priorseg_batch.py
+  )
+
+include(${Slicer_EXTENSION_GENERATE_CONFIG})
+include(${Slicer_EXTENSION_CPACK})

@@ -1,0 +1,6 @@
+"""The Qt parts that both Slicer modules share."""
+
+import sys
+
+if sys.version_info < (3, 10):  # noqa: UP036  Slicer takes no notice of the package's required Python
+    raise ImportError("PriorSeg needs Python 3.10 or later; install Slicer 5.10 or later.")

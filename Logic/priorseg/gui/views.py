@@ -1,0 +1,182 @@
+"""Putting results into Slicer's views. Without a main window these do nothing."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import slicer
+
+from priorseg.core.grid import Grid
+from priorseg.core.types import Array
+from priorseg.gui.layout import CHART_VIEWS, PICTURE_VIEWS, PICTURES_LAYOUT, STUDY_LAYOUT, TABLE_VIEW, register_layouts
+from priorseg.mrml.bone_scans import frames_of
+from priorseg.mrml.bone_views import view_nodes
+from priorseg.mrml.scene import OUTPUT, Node, all_linked, in_scene, linked, links, nodes_of
+from priorseg.mrml.segments import segments_of, source_volume
+from priorseg.mrml.space import flipped
+from priorseg.mrml.volumes import Placement, own_grid
+
+
+def show_only(result: Node, volume: Node) -> None:
+    """Hide earlier results, and the contours of other volumes, which would be taken for this one's."""
+    kept = [result, *(node for role in links(result) for node in all_linked(result, role))] if result else []
+    for node in nodes_of("vtkMRMLSegmentationNode") + nodes_of("vtkMRMLModelNode"):
+        drawn_on = source_volume(node)
+        foreign = node.GetAttribute(OUTPUT) or (drawn_on is not None and drawn_on is not volume)
+        if foreign and node not in kept and node.GetDisplayNode():
+            node.SetDisplayVisibility(False)
+    for node in nodes_of("vtkMRMLMarkupsFiducialNode"):
+        if linked(node, "volume") is not None:
+            node.SetDisplayVisibility(linked(node, "volume") is volume)
+
+
+def is_shown(volume: Node) -> bool:
+    return any(layers.GetBackgroundVolumeID() == volume.GetID() for layers in nodes_of("vtkMRMLSliceCompositeNode"))
+
+
+def show_volume(volume: Node, over: Node = None, around: Node = None) -> None:
+    """Show a volume, blended half and half with `over`, and centred on the segmentation or surface `around`."""
+    manager = slicer.app.layoutManager()
+    if not (manager and in_scene(volume)):
+        return
+    grid = own_grid(volume)
+    layouts, flat = slicer.vtkMRMLLayoutNode, grid is not None and Placement(grid).is_flat
+    if flat:
+        manager.setLayout(layouts.SlicerLayoutOneUpRedSliceView)
+    elif manager.layout not in (layouts.SlicerLayoutFourUpView, layouts.SlicerLayoutConventionalView):
+        manager.setLayout(layouts.SlicerLayoutFourUpView)
+    slicer.app.processEvents()  # the views need their sizes before anything is fitted to them
+    for name in ("Red",) if flat else ("Red", "Yellow", "Green"):
+        if widget := manager.sliceWidget(name):
+            _set_layers(widget, volume, over)
+            widget.mrmlSliceNode().SetOrientationToDefault()
+            if flat:
+                widget.mrmlSliceNode().RotateToVolumePlane(volume)
+            widget.sliceLogic().FitSliceToAll()
+    bounds = [0.0, -1.0] * 3
+    if around is not None and not flat:
+        around.GetRASBounds(bounds)
+    if bounds[0] <= bounds[1]:
+        _look_at(np.reshape(bounds, (3, 2)))
+
+
+def show_pictures(pictures: Sequence[tuple[Node, Grid, Sequence[Node]]], table: Node = None) -> None:
+    """Show one or two pictures upright, beside a table.
+
+    Each is a volume, the (1, rows, columns) grid of its frame, and the nodes to draw on that picture alone.
+    """
+    manager = slicer.app.layoutManager()
+    if not manager:
+        return
+    register_layouts()
+    manager.setLayout(PICTURES_LAYOUT)
+    slicer.app.processEvents()
+    views = [manager.sliceWidget(name) for name in PICTURE_VIEWS]
+    for widget in views:
+        _set_layers(widget, None, None)
+    for _, _, drawn in pictures:
+        for node in drawn:
+            node.GetDisplayNode().RemoveAllViewNodeIDs()
+    for widget, (volume, grid, drawn) in zip(views, pictures, strict=False):
+        _set_layers(widget, volume, None)
+        view, (_, down, right) = widget.mrmlSliceNode(), flipped(grid.axes.T)
+        frame = np.eye(4)
+        frame[:3] = np.column_stack([right, -down, np.cross(down, right), flipped(grid.centre)])
+        slicer.util.updateVTKMatrixFromArray(view.GetSliceToRAS(), frame)
+        width, height, _ = view.GetDimensions()
+        scale = max(grid.extent[2] / width, grid.extent[1] / height)
+        view.SetXYZOrigin(0, 0, 0)
+        view.SetFieldOfView(scale * width, scale * height, view.GetFieldOfView()[2])
+        view.UpdateMatrices()
+        for node in drawn:
+            node.GetDisplayNode().AddViewNodeID(view.GetID())
+            node.SetDisplayVisibility(True)
+    _show_table(table)
+
+
+def shows_pictures(volumes: Sequence[Node]) -> bool:
+    """Whether `show_pictures` has these volumes on the screen."""
+    manager = slicer.app.layoutManager()
+    return manager.layout == PICTURES_LAYOUT and all(
+        manager.sliceWidget(name).mrmlSliceCompositeNode().GetBackgroundVolumeID() == volume.GetID()
+        for name, volume in zip(PICTURE_VIEWS, volumes, strict=False)
+    )
+
+
+def show_scan(nodes: Sequence[Node]) -> None:
+    show_only(None, None)
+    show_pictures([(frame.node, frame.grid, []) for node in nodes for frame in frames_of(node)])
+
+
+def show_bone_result(result: Node) -> None:
+    """Both views with their regions and hot spots, beside the table of regions."""
+    show_only(result, None)
+    pictures = [(view.frame.node, view.frame.grid, [view.regions, view.spots]) for view in view_nodes(result).values()]
+    show_pictures(pictures, linked(result, "regionTable"))
+
+
+def _show_table(table: Node) -> None:
+    if view := slicer.mrmlScene.GetSingletonNode(TABLE_VIEW, "vtkMRMLTableViewNode"):
+        view.SetTableNodeID(table.GetID() if table else None)
+
+
+def centre_picture(number: int, point: Array, height: float) -> None:
+    """Zoom the first or second picture to `height` mm around a point in RAS."""
+    if view := slicer.mrmlScene.GetSingletonNode(PICTURE_VIEWS[number], "vtkMRMLSliceNode"):
+        width, before, depth = view.GetFieldOfView()
+        view.SetFieldOfView(width * height / before, height, depth)
+        view.JumpSliceByCentering(*point)
+
+
+def show_study(table: Node) -> None:
+    """Show a study's first two charts over its summary table."""
+    if manager := slicer.app.layoutManager():
+        register_layouts()
+        manager.setLayout(STUDY_LAYOUT)
+        _show_table(table)
+        for tag, chart in zip(CHART_VIEWS, all_linked(table, "charts"), strict=False):
+            slicer.mrmlScene.GetSingletonNode(tag, "vtkMRMLPlotViewNode").SetPlotChartNodeID(chart.GetID())
+
+
+def show_in_3d(segmentation: Node) -> None:
+    """Give a segmentation surfaces, unless making them would hold up the window."""
+    layers = [segment.GetRepresentation("Binary labelmap") for segment in segments_of(segmentation).values()]
+    if all(min(layer.GetDimensions()) > 1 for layer in layers) and sum(x.GetNumberOfPoints() for x in layers) < 4e6:
+        segmentation.CreateClosedSurfaceRepresentation()
+
+
+def edit_segments(segmentation: Node, *, keep_views: bool = False) -> None:
+    """Open Segment Editor on a result. Unless told to keep the views, it puts its volume into all of them."""
+    layers = nodes_of("vtkMRMLSliceCompositeNode") if keep_views else []
+    shown = [one.GetBackgroundVolumeID() for one in layers]
+    slicer.util.selectModule("SegmentEditor")
+    editor = slicer.util.getModuleWidget("SegmentEditor").editor
+    editor.setSegmentationNode(segmentation)
+    editor.setSourceVolumeNode(source_volume(segmentation))
+    for one, volume in zip(layers, shown, strict=True):
+        one.SetBackgroundVolumeID(volume)
+
+
+def _set_layers(widget: Node, background: Node, foreground: Node) -> None:
+    layers = widget.mrmlSliceCompositeNode()
+    layers.SetBackgroundVolumeID(background and background.GetID())
+    layers.SetForegroundVolumeID(foreground and foreground.GetID())
+    layers.SetLabelVolumeID(None)
+    layers.SetForegroundOpacity(0.5)
+
+
+def _look_at(bounds: Array) -> None:
+    centre, size = np.mean(bounds, 1), float(np.ptp(bounds, axis=1).max())
+    for name in ("Red", "Yellow", "Green"):
+        if view := slicer.mrmlScene.GetSingletonNode(name, "vtkMRMLSliceNode"):
+            width, height, depth = view.GetFieldOfView()
+            zoom = min(2.5 * size / min(width, height), 1)
+            view.SetFieldOfView(zoom * width, zoom * height, depth)
+            view.JumpSliceByCentering(*centre)
+    if widget := slicer.app.layoutManager().threeDWidget(0):
+        widget.mrmlViewNode().SetBoxVisible(False)
+        widget.mrmlViewNode().SetAxisLabelsVisible(False)
+        camera = widget.threeDView().cameraNode()
+        camera.SetFocalPoint(*centre)
+        camera.SetPosition(*(centre + size * np.array([-1.6, 2.2, 0.6])))
+        camera.SetViewUp(0, 0, 1)
+        camera.ResetClippingRange()

@@ -1,0 +1,99 @@
+"""Training an atlas from nodes, and labelling a volume node with one."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import SimpleITK as sitk
+
+from priorseg.atlas.model import Atlas
+from priorseg.atlas.segmentation import segment_with_atlas
+from priorseg.atlas.training import train_atlas
+from priorseg.batch.cases import read_cases
+from priorseg.batch.loading import atlas_images, atlas_labels
+from priorseg.core.labels import read_label_names
+from priorseg.core.progress import Progress, part, tracked
+from priorseg.core.types import FilePath
+from priorseg.morphon.regularisers import DEFAULT_REGULARIZATION
+from priorseg.mrml.cases import check_pairs
+from priorseg.mrml.running import compute
+from priorseg.mrml.scene import Node, link, new_outputs, record_status
+from priorseg.mrml.segments import add_segments, check_output, label_values, labels_from, prepared_output
+from priorseg.mrml.stored_models import model_from
+from priorseg.mrml.tables import add_table
+from priorseg.mrml.transforms import add_transform
+from priorseg.mrml.volumes import Placement, add_volume, image_from
+
+
+class AtlasCases(NamedTuple):
+    """What training and the study need, free of the scene."""
+
+    images: Sequence[sitk.Image]
+    labels: Sequence[sitk.Image]
+    names: dict[int, str]
+
+
+def cases_from_nodes(volumes: Sequence[Node], labels: Sequence[Node], progress: Progress | None = None) -> AtlasCases:
+    """Segments of the same name are the same label in every case."""
+    check_pairs(volumes, labels)
+    values, images, drawn = label_values(labels), [], []
+    for volume, node in tracked(list(zip(volumes, labels, strict=True)), part(progress, 0, 0.05), "Reading"):
+        image, placement = image_from(volume, "Each training image", part(progress, 0, 0.05))
+        images.append(image)
+        drawn.append(placement.image(labels_from(node, placement.grid, values)))
+    return AtlasCases(images, drawn, {value: name for name, value in values.items() if not name.isdecimal()})
+
+
+def cases_from_table(path: FilePath) -> AtlasCases:
+    cases = read_cases(path, ["labels"])
+    return AtlasCases(atlas_images(cases), atlas_labels(cases), read_label_names(cases[0].file("labels")))
+
+
+def train(cases: AtlasCases, modes: int = 30, progress: Progress | None = None) -> Atlas:
+    images, labels, names = cases
+    return compute(
+        lambda report: train_atlas(images, labels, names=names or None, modes=modes, progress=part(report, 0.05)),
+        progress,
+    )
+
+
+def segment(
+    volume: Node,
+    source: Any,
+    regularization: str = DEFAULT_REGULARIZATION,
+    *,
+    output: Node = None,
+    progress: Progress | None = None,
+) -> Node:
+    """A segmentation that links to the `warped` atlas, the labels' `certainty` and a table of their `volumes`.
+
+    It also links to the `atlas` image and to the `transform` that carries it onto the volume.
+    """
+    check_output(output)
+    image, placement = image_from(volume, progress=part(progress, 0, 0.05))
+    atlas, name = model_from(source, "atlas", progress), volume.GetName()
+
+    def work(report: Progress | None) -> tuple[Any, ...]:
+        result = segment_with_atlas(image, atlas, regularization, progress=part(report, 0.05, 0.8))
+        part(report)(0.8, "Warping the atlas")
+        return result, placement.values(result.labels), result.warped_atlas, result.confidence, result.image_to_atlas
+
+    result, labels, warped, confidence, to_atlas = compute(work, progress)
+    with new_outputs(f"{name} by atlas", volume):
+        others = {
+            "warped": add_volume(f"{name} warped atlas", warped, placement),
+            "certainty": add_volume(f"{name} label certainty", confidence, placement),
+            "atlas": add_volume(f"Atlas for {name}", atlas.mean_image),
+            "transform": add_transform(f"Atlas to {name}", to_atlas, placement, Placement.of_image(atlas.mean_image)),
+            "volumes": add_table(
+                f"{name} volumes",
+                ["label", "area (mm2)" if placement.is_flat else "volume (ml)"],
+                [(result.names[value], float(size)) for value, size in result.volumes.items()],
+            ),
+            "volume": volume,
+        }
+        node = prepared_output(output, f"{name} atlas labels", placement.grid, volume, result.names.values())
+        add_segments(node, labels, placement.grid, result.names)
+        for role, other in others.items():
+            link(node, role, other)
+        record_status(node, result)
+    return node

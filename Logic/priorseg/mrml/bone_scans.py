@@ -1,0 +1,187 @@
+"""Volume nodes to bone scans, and back.
+
+A view is a picture: rows run from head to feet and columns as the camera saw them, wherever its node lies.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.bonescan.reading import read_bone_scan
+from priorseg.bonescan.scan import BoneScan
+from priorseg.bonescan.views import view_in_name
+from priorseg.core.errors import InputError
+from priorseg.core.grid import Grid
+from priorseg.core.images import to_image
+from priorseg.core.progress import Progress
+from priorseg.core.reading import is_dicom, is_picture
+from priorseg.core.types import Array, FilePath
+from priorseg.mrml.cases import input_volumes
+from priorseg.mrml.running import compute
+from priorseg.mrml.scene import Node, link, linked
+from priorseg.mrml.volumes import Placement, add_volume, own_grid, set_window, volume_voxels
+
+VIEW = "PriorSeg.View"
+_VALUES = "PriorSeg.Values"
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """One picture in a volume node. `whole` is the node's grid in the world."""
+
+    node: Node
+    whole: Grid
+    index: int
+
+    @property
+    def box(self) -> tuple[slice, ...]:
+        axis = int(np.argmin(self.whole.shape))
+        return tuple(slice(self.index, self.index + 1) if k == axis else slice(None) for k in range(3))
+
+    @property
+    def grid(self) -> Grid:
+        """The picture's pixels in the world: (1, rows, columns)."""
+        one, axis = self.whole.cropped(self.box), int(np.argmin(self.whole.shape))
+        order = [axis, *np.delete(range(3), axis)]
+        return Grid(tuple(one.shape[k] for k in order), one.matrix[:, order], one.origin)
+
+    def pixels(self) -> Array:
+        """(rows, columns), or with colours last."""
+        values = volume_voxels(self.node)[self.box]
+        return values.reshape(self.grid.shape[1:] + values.shape[3:])
+
+
+def stacked(pictures: Mapping[Frame, Array]) -> Array:
+    """Pictures (rows, columns) for the frames of one volume, as an array on its grid."""
+    first = next(iter(pictures))
+    values = np.zeros(first.whole.shape, pictures[first].dtype)
+    for frame, picture in pictures.items():
+        values[frame.box] = picture.reshape(values[frame.box].shape)
+    return values
+
+
+def frames_of(node: Node, role: str = "The scan") -> list[Frame]:
+    count, grid, name = min(volume_voxels(node, role).shape[:3]), own_grid(node), node.GetName()
+    if count > 2:
+        raise InputError(f"'{name}' has {count} slices, not a bone scan's one or two; load each view as a single file.")
+    if grid is None:
+        raise InputError(f"'{name}' is under a warping transform, which changes its counts; take it out of it.")
+    return [Frame(node, grid, index) for index in range(count)]
+
+
+def scan_from(
+    node: Node, posterior: Node = None, pixel_size: float | None = None, views: str | None = None
+) -> tuple[BoneScan, dict[str, Frame]]:
+    """The scan in one or two nodes, and the frame that holds each of its views.
+
+    Slicer's loader drops the DICOM tags that name the views, so they are read from the node's file if it has one.
+    """
+    nodes = [node] if posterior is None else [node, posterior]
+    frames = [frame for one in nodes for frame in frames_of(one)]
+    if len(frames) > 2:
+        raise InputError(f"'{node.GetName()}' and '{posterior.GetName()}' hold {len(frames)} views; give one of each.")
+    if tagged := _from_dicom(nodes, frames, pixel_size, views):
+        return tagged
+    images = [picture_of(frame) for frame in frames]
+    told = views or _views_of(nodes, len(frames))
+    scan = read_bone_scan(*images, pixel_size=pixel_size, views=told)
+    if not told and (posterior is None or node.GetAttribute(VIEW) == "unknown"):
+        scan = replace(scan, views_known=False)
+    if kept := node.GetAttribute(_VALUES):
+        scan = replace(scan, counts=kept == "counts")
+    return scan, {name: frames[_index_of(image, frames) or 0] for name, image in scan.views.items()}
+
+
+def add_bone_scan(scan: BoneScan, name: str) -> list[Node]:
+    """A volume for each view, standing in the coronal plane as the patient does. The first links to the `posterior`."""
+    nodes: list[Node] = []
+    for view, image in scan.views.items():
+        size, (columns, rows) = scan.pixel_size or 1.0, image.GetSize()
+        side = 1 if view == "anterior" else -1
+        matrix = size * np.array([[0, 0, side], [side, 0, 0], [0, -1, 0]], float)
+        origin = -matrix @ [0, (rows - 1) / 2, (columns - 1) / 2] - [0, side * size / 2, 0]
+        title = f"{name} {view}" if scan.views_known else f"{name} view {len(nodes) + 1}"
+        node = add_volume(title, image, Placement(Grid((1, rows, columns), matrix, origin)))
+        if scan.counts:  # the bladder would take the whole range
+            set_window(node, 0, float(np.nanpercentile(volume_voxels(node), 99.7)))
+        node.SetAttribute(VIEW, view if scan.views_known else "unknown")
+        node.SetAttribute(_VALUES, "counts" if scan.counts else "grey levels")
+        nodes.append(node)
+    link(nodes[0], "posterior", *nodes[1:])
+    return nodes
+
+
+def load_bone_scan(paths: Sequence[FilePath], progress: Progress | None = None) -> list[Node]:
+    """Read one or two files, in any order, with the command line's reader."""
+    if len(paths) not in (1, 2):
+        raise InputError(f"{len(paths)} files were chosen; choose one file, or the two views of one scan.")
+    named = [view_in_name(Path(path).name.partition(".")[0]) for path in paths]
+    if named[0] == "posterior" or named[1:] == ["anterior"]:
+        paths = paths[::-1]
+    scan = compute(lambda _: read_bone_scan(*paths), progress)
+    if len(paths) == 2 and not any(named) and not is_dicom(paths[0]):
+        scan = replace(scan, views_known=False)
+    return add_bone_scan(scan, re.sub(r"(?i)[\W_]+(ant|post)(erior)?$", "", Path(paths[0]).name.partition(".")[0]))
+
+
+def scans_in_scene() -> list[Node]:
+    """The volumes that could be a scan or its anterior view."""
+    flat = [node for node in input_volumes() if node.GetImageData() and min(node.GetImageData().GetDimensions()) <= 2]
+    return [node for node in flat if _view_of(node) != "posterior" and not any(node is other_view(n) for n in flat)]
+
+
+def other_view(anterior: Node) -> Node:
+    """The posterior view that was loaded with this one, or the only one that is named like it; else None."""
+    if partner := linked(anterior, "posterior"):
+        return partner
+    same = [n for n in input_volumes() if _view_of(n) == "posterior" and _scan_name(n) == _scan_name(anterior)]
+    return same[0] if len(same) == 1 and _view_of(anterior) == "anterior" else None
+
+
+def _view_of(node: Node) -> str | None:
+    return node.GetAttribute(VIEW) or view_in_name(node.GetName())
+
+
+def _scan_name(node: Node) -> str:
+    return re.sub("(ant|post)(erior)?", "", node.GetName().casefold())
+
+
+def _file_of(node: Node) -> str | None:
+    storage = node.GetStorageNode()
+    return storage.GetFullNameFromFileName() if storage and storage.GetFileName() else None
+
+
+def _from_dicom(
+    nodes: list[Node], frames: list[Frame], pixel_size: float | None, views: str | None
+) -> tuple[BoneScan, dict[str, Frame]] | None:
+    files = [file for file in map(_file_of, nodes) if file and Path(file).is_file() and is_dicom(file)]
+    if views or len(files) != len(nodes):
+        return None
+    scan = read_bone_scan(*files, pixel_size=pixel_size)
+    found = {name: _index_of(image, frames) for name, image in scan.views.items()}
+    held = {name: frames[index] for name, index in found.items() if index is not None}
+    # Otherwise the node was changed after loading, and its own pixels count.
+    return (scan, held) if len(held) == len(found) == len(frames) else None
+
+
+def _index_of(image: sitk.Image, frames: list[Frame]) -> int | None:
+    values = sitk.GetArrayViewFromImage(image)
+    same = (n for n, frame in enumerate(frames) if np.array_equal(frame.pixels(), values, equal_nan=True))
+    return next(same, None)
+
+
+def picture_of(frame: Frame) -> sitk.Image:
+    file, pixels = _file_of(frame.node), frame.pixels()
+    # A picture's spacing is a printer's setting.
+    spacing = 1.0 if file and is_picture(file) else frame.grid.spacing[1:]
+    return to_image(np.moveaxis(pixels, -1, 0) if pixels.ndim == 3 else pixels, Grid.upright(pixels.shape[:2], spacing))
+
+
+def _views_of(nodes: list[Node], count: int) -> list[str] | None:
+    """The views that the nodes are known to be, if each is one view and they differ."""
+    told = [view for view in map(_view_of, nodes) if view and view != "unknown"]
+    return told if len(set(told)) == len(nodes) == count else None

@@ -1,0 +1,114 @@
+"""Segmenting a bone scan's nodes, and training a skeleton model."""
+
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+import slicer
+
+from priorseg.batch.cases import read_cases
+from priorseg.batch.loading import bone_training_set
+from priorseg.bonescan.findings.storage import to_json
+from priorseg.bonescan.frame import ATLAS_GRID
+from priorseg.bonescan.model import SkeletonModel
+from priorseg.bonescan.regions import ORGANS
+from priorseg.bonescan.result import BoneResult
+from priorseg.bonescan.segmentation import segment_bone_scan
+from priorseg.bonescan.training import train_skeleton
+from priorseg.bonescan.view import ViewResult
+from priorseg.core.grid import Grid
+from priorseg.core.images import to_image
+from priorseg.core.progress import Progress, part
+from priorseg.core.types import FilePath
+from priorseg.mrml.bone_review import BoneReview
+from priorseg.mrml.bone_scans import Frame, scan_from, stacked
+from priorseg.mrml.bone_views import FINDINGS, ViewNodes, record_view
+from priorseg.mrml.running import compute
+from priorseg.mrml.scene import Node, link, new_outputs, record_status
+from priorseg.mrml.segments import add_segmentation, add_segments
+from priorseg.mrml.stored_models import model_from
+from priorseg.mrml.tables import add_table
+from priorseg.mrml.terminology import BONE
+from priorseg.mrml.transforms import add_picture_transform
+from priorseg.mrml.volumes import Placement, add_volume
+
+
+def train(path: FilePath, modes: int, progress: Progress | None = None) -> SkeletonModel:
+    scans, regions = bone_training_set(read_cases(path))
+    return compute(lambda report: train_skeleton(scans, regions, modes=modes, progress=report), progress)
+
+
+def segment(
+    volume: Node,
+    posterior: Node,
+    source: Any,
+    regularization: str,
+    pixel_size: float | None,
+    views: str | None,
+    progress: Progress | None = None,
+) -> Node:
+    """The regions on `volume`. It links to `regionTable`, `spotTable`, and to each view's nodes.
+
+    Those are `anteriorVolume`, `anteriorRegions`, `anteriorSpots` (with bladder and kidneys), `anteriorWarped`,
+    `anteriorCertainty`, `anteriorAtlas` and `anteriorTransform`, which carries that atlas onto the view; and the same
+    for `posterior`.
+    """
+    scan, given = scan_from(volume, posterior, pixel_size, views)
+    model = None if source is None else model_from(source, "skeleton", progress)
+
+    def work(report: Progress | None) -> tuple[BoneResult, str]:
+        result = segment_bone_scan(scan, model, regularization, progress=part(report, 0, 0.7))
+        part(report)(0.7, "Looking for hot spots")
+        return result, to_json(result.findings)
+
+    result, findings = compute(work, progress)
+    # The segmentation may find that the views were the other way round.
+    frames = {name: next(given[was] for was in given if scan.views[was] is v.image) for name, v in result.views.items()}
+    with new_outputs(f"{volume.GetName()} skeleton", volume):
+        nodes: dict[str, ViewNodes] = {}
+        for node in filter(None, (volume, posterior)):
+            own = {name: frame for name, frame in frames.items() if frame.node is node}
+            regions, spots = _add_segmentations(result, own)
+            nodes |= {name: ViewNodes(frame, regions, spots) for name, frame in own.items()}
+        main = next(view.regions for view in nodes.values() if view.frame.node is volume)
+        main.SetAttribute(FINDINGS, findings)
+        record_status(main, result)
+        with slicer.util.NodeModify(main):
+            for name, view in nodes.items():
+                record_view(main, name, view)
+                for role, node in _add_maps(result.views[name], view.frame).items():
+                    link(main, f"{name}{role}", node)
+            link(main, "regionTable", add_table(f"{volume.GetName()} uptake", [], []))
+            link(main, "spotTable", add_table(f"{volume.GetName()} hot spot list", [], []))
+        BoneReview(main, result.findings)
+    return main
+
+
+def _add_segmentations(result: BoneResult, frames: dict[str, Frame]) -> tuple[Node, Node]:
+    """The regions, and bladder and kidneys, on the one volume that holds these frames."""
+    first = next(iter(frames.values()))
+    volume, grid = first.node, first.whole
+    labels, organs = (
+        stacked({frame: sitk.GetArrayFromImage(getattr(result.views[name], kind)) for name, frame in frames.items()})
+        for kind in ("regions", "organs")
+    )
+    regions = add_segmentation(f"{volume.GetName()} regions", grid, volume)
+    add_segments(regions, labels, grid, {region.label: region.name for region in result.regions}, BONE)
+    regions.GetDisplayNode().SetOpacity2DFill(0)
+    spots = add_segmentation(f"{volume.GetName()} hot spots", grid, volume)
+    for key in add_segments(spots, organs, grid, dict(enumerate(ORGANS, 1))).values():
+        spots.GetDisplayNode().SetSegmentOpacity2DOutline(key, 0.3)
+    spots.GetDisplayNode().SetOpacity2DFill(0)
+    spots.GetDisplayNode().SetSliceIntersectionThickness(2)
+    return regions, spots
+
+
+def _add_maps(view: ViewResult, frame: Frame) -> dict[str, Node]:
+    name, on_view = f"{frame.node.GetName().removesuffix(' ' + view.name)} {view.name}", Placement(frame.grid)
+    atlas = to_image(np.expm1(view.model.mean.picture([view.name]).bands), ATLAS_GRID)
+    return {
+        "Warped": add_volume(f"{name} warped atlas", view.warped_atlas, on_view),
+        "Certainty": add_volume(f"{name} certainty", view.certainty, on_view),
+        "Atlas": add_volume(f"Atlas for {name}", atlas),
+        "Transform": add_picture_transform(f"Atlas to {name}", view.to_atlas(), Grid.of(view.image), frame.grid),
+    }

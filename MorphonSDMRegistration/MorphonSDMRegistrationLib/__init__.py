@@ -1,0 +1,1 @@
+"""The tabs and the parameters of the Morphon SDM Registration module."""

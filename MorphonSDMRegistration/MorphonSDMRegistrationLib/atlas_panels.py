@@ -1,0 +1,116 @@
+"""The Atlas, Train and Modes tabs."""
+
+from typing import Any
+
+import qt
+
+from MorphonSDMRegistrationLib.parameters import SKELETON
+from priorseg.core.progress import Progress
+from priorseg.gui import views
+from priorseg.gui.panel import Panel
+from priorseg.gui.training_panel import TrainingPanel
+from priorseg.morphon.study import FOLDS
+from priorseg.mrml.scene import linked
+from priorseg.mrml.stored_models import DEFORMABLE
+
+
+class AtlasPanel(Panel):
+    def __init__(self, widget: Any) -> None:
+        super().__init__(widget)
+        self.model_selector("atlas", "atlas", "label")
+        self.action("label", self._label, self._missing)
+        self.ui.editLabelsButton.clicked.connect(lambda: views.edit_segments(self.parameters.atlasResult))
+
+    def refresh(self) -> None:
+        self.offer_volume("atlasVolume")
+        self.offer_model("atlas", "atlas")
+        self.show_verdict("atlasResult", self.parameters.atlasResult)
+        super().refresh()
+
+    def _missing(self) -> str:
+        if self.parameters.atlas is None:
+            return "There is no atlas yet: load one, or make one in the Train tab."
+        return "" if self.parameters.atlasVolume else "Choose the volume to label."
+
+    def _label(self, progress: Progress) -> None:
+        chosen, volume = self.parameters, self.parameters.atlasVolume
+        result = self.logic.segmentWithAtlas(volume, chosen.atlas, chosen.atlasRegularization, progress=progress)
+        chosen.atlasResult = result
+        views.show_only(result, volume)
+        views.show_in_3d(result)
+        views.show_volume(volume, around=result)
+
+
+class TrainPanel(TrainingPanel):
+    def __init__(self, widget: Any) -> None:
+        super().__init__(widget, "atlas", landmarks=False)
+        self.sample_action("daysSample", self._add_sample)
+        self.action("train", self._train, lambda: self.missing_cases(3))
+        self.action("study", self._study, lambda: self.missing_cases(FOLDS))
+
+    @property
+    def from_scene(self) -> bool:
+        return super().from_scene and self.parameters.trainKind != SKELETON
+
+    def refresh(self) -> None:
+        self.show_row(self.ui.caseSourceBox, self.parameters.trainKind != SKELETON)
+        super().refresh()
+
+    def _add_sample(self, progress: Progress) -> None:
+        chosen, volumes = self.parameters, self.list_sample_days(progress)
+        chosen.atlasVolume, chosen.fixed, chosen.moving = volumes[-1], volumes[-1], volumes[0]
+        chosen.movingLabels = next(case.labels for case in self.case_list.cases if case.volume is volumes[0])
+
+    def _train(self, progress: Progress) -> None:
+        chosen, kind = self.parameters, "skeleton" if self.parameters.trainKind == SKELETON else "atlas"
+        if self.from_scene:
+            volumes, labels, *_ = zip(*self.case_list.cases, strict=True)
+            model = self.logic.trainAtlas(volumes, labels, chosen.modes, progress)
+        else:
+            train = self.logic.trainSkeletonFromTable if kind == "skeleton" else self.logic.trainAtlasFromTable
+            model = train(chosen.caseTable, chosen.modes, progress)
+        chosen.explored = self.logic.storeModel(model, f"My {kind}", progress)
+        setattr(chosen, kind, chosen.explored)
+        outcome = f"'{chosen.explored.GetName()}' is trained, with {len(model.sdm.modes)} modes, and chosen for use."
+        self.say("segmentScan" if kind == "skeleton" else "label", outcome)
+        self.ui.tabs.setCurrentWidget(self.ui.boneTab if kind == "skeleton" else self.ui.atlasTab)
+
+    def _study(self, progress: Progress) -> None:
+        if self.from_scene:
+            table = self.logic.studyAtlas([case.volume for case in self.case_list.cases], progress)
+        elif self.parameters.trainKind == SKELETON:
+            table = self.logic.studySkeletonFromTable(self.parameters.caseTable, progress)
+        else:
+            table = self.logic.studyAtlasFromTable(self.parameters.caseTable, progress)
+        views.show_study(table)
+
+
+class ModesPanel(Panel):
+    def __init__(self, widget: Any) -> None:
+        super().__init__(widget)
+        self.ui.exploredSelector.addAttribute("vtkMRMLTextNode", DEFORMABLE)
+        self.action("showMode", self._show)
+        # A drag moves the slider faster than pictures are drawn; only its latest position counts.
+        self._timer = qt.QTimer(widget.form)
+        self._timer.setSingleShot(True)
+        self._timer.timeout.connect(lambda: self.run(self._follow, "showMode"))
+        for control in (self.ui.deviationsSlider, self.ui.modeSpin):
+            control.valueChanged.connect(lambda _: self._timer.start(0))
+
+    def _follow(self, _: Progress) -> None:
+        picture = self.parameters.modePicture
+        if picture is not None and views.is_shown(picture):
+            self._draw(None)
+        else:
+            self._show(None)
+
+    def _draw(self, progress: Progress | None) -> None:
+        chosen, mode, deviations = self.parameters, self.ui.modeSpin.value, self.ui.deviationsSlider.value
+        chosen.modePicture = self.logic.showMode(chosen.explored, mode, deviations, chosen.modePicture, progress)
+
+    def _show(self, progress: Progress | None) -> None:
+        self._draw(progress)
+        picture = self.parameters.modePicture
+        views.show_only(picture, picture)
+        linked(picture, "labels").SetDisplayVisibility(True)
+        views.show_volume(picture)

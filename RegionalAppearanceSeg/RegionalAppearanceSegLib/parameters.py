@@ -1,0 +1,36 @@
+"""What the window keeps in the scene."""
+
+from pathlib import Path
+from typing import Annotated
+
+from slicer import vtkMRMLMarkupsFiducialNode, vtkMRMLScalarVolumeNode, vtkMRMLSegmentationNode, vtkMRMLTextNode
+from slicer.parameterNodeWrapper import Choice, WithinRange, parameterNodeWrapper
+
+from priorseg.gui.case_list import CASE_SOURCES
+from priorseg.mrml.surfaces import SURFACE_VIEWS
+from priorseg.organ.settings import MATCHES
+
+
+@parameterNodeWrapper
+class Parameters:
+    volume: vtkMRMLScalarVolumeNode
+    model: vtkMRMLTextNode
+    neighbour: vtkMRMLTextNode
+    landmarks: vtkMRMLMarkupsFiducialNode
+    match: Annotated[str, Choice(list(MATCHES))] = "geometric"
+    asPublished: bool = False
+    result: vtkMRMLSegmentationNode
+    surfaceView: Annotated[str, Choice(list(SURFACE_VIEWS))] = SURFACE_VIEWS[0]
+
+    caseSource: Annotated[str, Choice(list(CASE_SOURCES))] = CASE_SOURCES[0]
+    caseTable: Path
+    organ: str = ""
+    # Zero stands for "choose it from the organ".
+    atomRows: Annotated[int, WithinRange(0, 20)] = 0
+    atomColumns: Annotated[int, WithinRange(0, 20)] = 0
+    depth: Annotated[float, WithinRange(0, 100)] = 0.0
+    patchRadius: Annotated[float, WithinRange(0, 100)] = 0.0
+    density: Annotated[int, WithinRange(0, 2)] = 1
+    clusters: Annotated[int, WithinRange(1, 10)] = 2
+    modality: Annotated[str, Choice(["auto", "ct", "mr"])] = "auto"
+    sequential: bool = False

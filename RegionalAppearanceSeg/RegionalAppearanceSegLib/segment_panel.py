@@ -1,0 +1,114 @@
+"""The Segment tab."""
+
+from typing import Any
+
+import slicer
+
+from priorseg.core.progress import Progress
+from priorseg.gui import views
+from priorseg.gui.panel import Panel
+from priorseg.mrml.landmarks import ENDS, add_landmarks, placed
+from priorseg.mrml.organs import why_not_learnable
+from priorseg.mrml.scene import Node, all_linked, link, linked, nodes_of
+from priorseg.mrml.surfaces import MEDIAL_MODEL, REGION_TYPE
+
+
+class SegmentPanel(Panel):
+    def __init__(self, widget: Any) -> None:
+        super().__init__(widget)
+        self._watched: Node = None
+        self.model_selector("model", "organ", "apply")
+        self.model_selector("neighbour", "organ")
+        self.action("apply", self._segment, self._missing)
+        self.action("place", self._place, lambda: "" if self.parameters.volume else "Choose a volume.", "apply")
+        self.action(
+            "learn", self._learn, lambda: why_not_learnable(result) if (result := self.parameters.result) else ""
+        )
+        self.ui.editButton.clicked.connect(lambda: views.edit_segments(self.parameters.result))
+        self.ui.surfaceViewBox.connect("activated(int)", lambda _: self._show_surface())
+
+    def refresh(self) -> None:
+        parameters = self.parameters
+        self.offer_volume("volume")
+        self.offer_model("model", "organ")
+        if linked(parameters.landmarks, "volume") not in (None, parameters.volume):
+            # Yesterday's clicks would start today's search in the wrong place.
+            parameters.landmarks = None
+        if self.changed("volume"):
+            self._show_volume()
+        self._watch(parameters.landmarks)
+        self.show_verdict("result", parameters.result)
+        super().refresh()
+
+    def forget(self) -> None:
+        super().forget()
+        self._watch(None)
+
+    def _missing(self) -> str:
+        parameters = self.parameters
+        if parameters.model is None:
+            return "There is no model yet: load one, or make one in the Train tab."
+        if parameters.volume is None:
+            return "Choose the volume to segment."
+        if parameters.neighbour is parameters.model:
+            return "The second organ's model is the same as the first; choose another, or none."
+        if parameters.landmarks is not None and (count := len(placed(parameters.landmarks))) < len(ENDS):
+            where = ("base (its upper end)", "apex (its lower end)")[count]
+            return f"Click the organ's {where} in a slice view, or set Landmarks to None."
+        return ""
+
+    def _show_volume(self) -> None:
+        volume = self.parameters.volume
+        if volume is not None and volume.GetImageData() and not views.is_shown(volume):
+            views.show_only(None, volume)
+            views.show_volume(volume)
+
+    def _watch(self, landmarks: Node) -> None:
+        if landmarks is self._watched:
+            return
+        kind = slicer.vtkMRMLMarkupsNode
+        for event in (kind.PointPositionDefinedEvent, kind.PointPositionUndefinedEvent, kind.PointRemovedEvent):
+            if self._watched is not None:
+                self.widget.removeObserver(self._watched, event, self.widget.refreshSoon)
+            if landmarks is not None:
+                self.widget.addObserver(landmarks, event, self.widget.refreshSoon)
+        self._watched = landmarks
+
+    def _place(self, _: Progress) -> None:
+        volume = self.parameters.volume
+        self._show_volume()
+        if linked(self.parameters.landmarks, "volume") is volume:  # these are placed afresh
+            self.parameters.landmarks.SetDisplayVisibility(False)
+            link(self.parameters.landmarks, "volume")
+        node = self.parameters.landmarks = add_landmarks(f"{volume.GetName()} landmarks")
+        link(node, "volume", volume)
+        node.SetFixedNumberOfControlPoints(True)  # so that placing ends by itself after the apex
+        slicer.modules.markups.logic().SetActiveList(node)
+        slicer.modules.markups.logic().StartPlaceMode(True)
+
+    def _segment(self, progress: Progress) -> None:
+        chosen = self.parameters
+        volume, models = chosen.volume, [model for model in (chosen.model, chosen.neighbour) if model is not None]
+        result = chosen.result = self.logic.segment(
+            volume, models, chosen.match, chosen.landmarks, asPublished=chosen.asPublished, progress=progress
+        )
+        self.say("learn", "")
+        views.show_only(result, volume)
+        self._show_surface()
+        views.show_volume(linked(result, "volume"), around=result)
+
+    def _show_surface(self) -> None:
+        result, view = self.parameters.result, self.parameters.surfaceView
+        self.logic.showOnSurface(result, view)
+        for surface in all_linked(result, "surface")[:1]:
+            legend = slicer.modules.colors.logic().AddDefaultColorLegendDisplayNode(surface)
+            legend.SetTitleText(view)
+            legend.SetLabelFormat("%s" if view == REGION_TYPE else "%.1f")
+            legend.SetNumberOfLabels(5)
+            legend.SetUseColorNamesForLabels(view == REGION_TYPE)
+            legend.SetViewNodeIDs([node.GetID() for node in nodes_of("vtkMRMLViewNode")])
+            legend.SetVisibility(view != MEDIAL_MODEL)
+
+    def _learn(self, progress: Progress) -> str:
+        models = self.logic.addResultToModels(self.parameters.result, progress)
+        return " ".join(f"The {model.name} model now has {model.case_count} cases." for model in models)

@@ -1,0 +1,128 @@
+"""The Bone scan tab: open, segment, review, correct, save, and compare."""
+
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+import slicer
+from PIL import Image
+from user import User
+
+from priorseg.bonescan.findings.tables import region_table
+from priorseg.bonescan.phantom import synthetic_scan_and_labels
+from priorseg.gui.layout import PICTURE_VIEWS
+
+user = User("MorphonSDMRegistration")
+ui = user.ui
+
+
+def review():
+    return user.logic.review(user.parameters.boneResult)
+
+
+def column(title):
+    table = ui.spotTable
+    index = [table.horizontalHeaderItem(n).text() for n in range(table.columnCount)].index(title)
+    return [table.item(row, index).text() for row in range(table.rowCount)]
+
+
+def cells(table):
+    return [table.GetCellText(r, c) for r in range(table.GetNumberOfRows()) for c in range(table.GetNumberOfColumns())]
+
+
+def paint(segmentation, key, volume, box, value):
+    mask = slicer.util.arrayFromSegmentBinaryLabelmap(segmentation, key, volume).copy()
+    mask[0][box] = value
+    slicer.util.updateSegmentBinaryLabelmapFromArray(mask, segmentation, key, volume)
+    user.wait(1.0)
+
+
+assert not ui.segmentScanButton.enabled and "Open" in user.hint("segmentScan")
+user.screenshot("bone-empty")
+user.press("boneSample")
+before = user.nodes()
+user.press("segmentScan", meanwhile=user.cancel)
+assert user.nodes() == before
+user.press("segmentScan")
+assert user.parameters.boneResult.GetSegmentation().GetNumberOfSegments() >= 31
+assert review().findings.lesion_count > 0 and "suspected" in column("Decision")
+user.screenshot("bone-result")
+
+total, count = review().findings.index.total, review().findings.lesion_count
+user.press("reject")
+assert "Click a hot spot" in user.hint("review")
+ui.spotTable.selectRow(0)
+user.screenshot("bone-spot")
+lesion = next(spot for spot in review().findings.lesions if str(spot.lesion) == column("Lesion")[0])
+view = slicer.app.layoutManager().sliceWidget(PICTURE_VIEWS[lesion.view == "posterior"]).mrmlSliceNode()
+centre = slicer.util.arrayFromVTKMatrix(view.GetSliceToRAS())[:3, 3]
+assert np.allclose(centre, review().position(lesion.view, lesion.x, lesion.y), atol=3)
+user.press("reject")
+assert review().findings.lesion_count == count - 1 and review().findings.index.total < total
+user.press("accept")
+assert np.isclose(review().findings.index.total, total) and column("Decision")[0] == "accepted"
+
+user.press("wholeBody")
+regions, volume = review().views["posterior"].regions, review().views["posterior"].frame.node
+key = regions.GetSegmentation().GetSegmentIdBySegmentName("right femoral shaft")
+femur = np.argwhere(slicer.util.arrayFromSegmentBinaryLabelmap(regions, key, volume)[0])
+y, x = femur[len(femur) // 2]
+user.press("addSpot")
+user.click_at(PICTURE_VIEWS[1], review().position("posterior", x, y))
+assert review().findings.lesion_count == count + 1 and not ui.addSpotButton.checked
+assert ("right femoral shaft", "added") in zip(column("Region"), column("Probability"), strict=True)
+
+# Corrections reach the tables while Segment Editor, not the module, is open.
+table = user.logic.outputs(user.parameters.boneResult)["regionTable"]
+earlier_cells = cells(table)
+user.press("editRegions")
+assert slicer.util.selectedModule() == "SegmentEditor"
+paint(regions, key, volume, np.s_[: y - 20], 0)
+assert cells(table) != earlier_cells
+user.screenshot("bone-editor")
+user = User("MorphonSDMRegistration")
+total = review().findings.index.total
+paint(review().views["posterior"].spots, "hot spots", volume, np.s_[y - 10 : y + 30, x - 6 : x + 6], 1)
+assert review().findings.index.total > total
+user.press("confirm")
+summary = ui.findingsLabel.text
+assert review().findings.reviewed
+
+user.reopen()
+assert user.parameters.posterior.GetName() == "Synthetic scan posterior"
+assert ui.findingsLabel.text == summary and "added" in column("Probability")
+user.screenshot("bone-reopened")
+user.answer("report")
+user.press("report")
+assert "Bone Scan Index" in Path("report.html").read_text("utf-8")
+
+# Pictures as a department exports them, chosen in the wrong order, as the earlier scan.
+later = user.parameters.boneResult
+for name, image in synthetic_scan_and_labels(0)[0].views.items():
+    grey = 255 - np.clip(sitk.GetArrayFromImage(image) * 2.5, 0, 255).astype(np.uint8)
+    Image.fromarray(grey).save(f"7 {name[:-5].rstrip('e')}.png")
+user.answer("7 post.png", "7 ant.png")
+user.press("open")
+assert (user.parameters.scan.GetName(), user.parameters.posterior.GetName()) == ("7 anterior", "7 posterior")
+user.press("segmentScan")
+user.screenshot("bone-pictures")
+opened = review().findings
+user.unfold("followUp")
+user.choose("earlier", user.parameters.boneResult)
+user.choose("boneResult", later)
+user.press("compare")
+changes = slicer.util.getNode("* follow-up")
+assert "new" in cells(changes)
+user.screenshot("bone-follow-up")
+
+# The same pictures through Slicer's own loader lie in one plane.
+slicer.mrmlScene.Clear()
+front, back = (slicer.util.loadVolume(f"7 {name}.png", {"singleFile": True}) for name in ("ant", "post"))
+user.wait()
+assert (user.parameters.scan, user.parameters.posterior) == (front, back)
+user.press("segmentScan")
+assert review().findings.scan.pixel_size is None
+assert region_table(review().findings) == region_table(opened)
+user.screenshot("bone-add-data")
+user.press("segmentScan", meanwhile=slicer.mrmlScene.Clear)
+assert not slicer.util.getNodesByClass("vtkMRMLSegmentationNode")

@@ -1,0 +1,18 @@
+"""Both modules load and pass their self-tests, and Sample Data offers their samples."""
+
+import sys
+
+import slicer
+from user import User
+
+assert "priorseg.core.images" not in sys.modules, "the modules slow Slicer's start"
+for module in ("RegionalAppearanceSeg", "MorphonSDMRegistration"):
+    assert not slicer.util.getModule(module).icon.isNull()
+    User(module)
+    slicer.selfTests[module]()
+
+slicer.mrmlScene.Clear()
+slicer.util.selectModule("SampleData")
+for sample in ("Synthetic pelvic days", "Synthetic bone scan"):
+    slicer.util.findChild(slicer.util.getModuleGui("SampleData"), f"{sample}PushButton").click()
+assert len(slicer.util.getNodesByClass("vtkMRMLScalarVolumeNode")) == 8

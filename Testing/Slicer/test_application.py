@@ -1,0 +1,69 @@
+"""The modules in the real application. These run when SLICER_EXECUTABLE names one."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+from priorseg.bonescan.phantom import synthetic_bone_scan
+from priorseg.cli.main import main
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize("name", ["self_tests", "organs", "bone_scan", "volumes"])
+def test_in_the_window(scenario, name):
+    scenario(name)
+
+
+def test_the_console_examples_need_no_window(scenario):
+    scenario("documentation", "--no-main-window")
+
+
+@pytest.fixture
+def installed(tmp_path):
+    """The one folder into which CMake copies every file that it lists."""
+    target = tmp_path / "extension ä" / "qt-scripted-modules"
+    for lists in [ROOT / "CMakeLists.txt", *ROOT.glob("*/CMakeLists.txt")]:
+        for name in re.findall(r"^    (\S+)$", lists.read_text("utf-8"), re.MULTILINE):
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(lists.parent / name, target / name)
+    return target
+
+
+def test_the_installed_layout_works(scenario, application, installed):
+    scenario("self_tests", modules=[installed])
+    done = application("--no-main-window", "--python-script", installed / "Resources/priorseg_batch.py", "--", "--help")
+    assert done.returncode == 0
+    assert "usage: priorseg" in done.stdout
+
+
+@pytest.fixture
+def headless(application):
+    script = ROOT / "Resources" / "priorseg_batch.py"
+    return lambda *words: application("--no-main-window", "--python-script", script, "--", *words)
+
+
+def test_headless_slicer_gives_the_command_lines_results_and_statuses(headless, tmp_path):
+    for name, view in synthetic_bone_scan().views.items():
+        sitk.WriteImage(view, tmp_path / f"{name} é.nrrd")
+    views = [str(tmp_path / f"{name} é.nrrd") for name in ("anterior", "posterior")]
+    assert main(["bone", "segment", *views, "--out", str(tmp_path / "plain")]) == 0
+    assert headless("bone", "segment", *views, "--out", "slicer").returncode == 0
+    plain, inside = (sitk.ReadImage(tmp_path / out / "anterior_regions.nrrd") for out in ("plain", "slicer"))
+    # Slicer has other versions of numpy and its linear algebra.
+    assert np.mean(sitk.GetArrayFromImage(plain) != sitk.GetArrayFromImage(inside)) < 1e-3
+
+    table = "id,anterior,posterior\na,anterior é.nrrd,posterior é.nrrd\nb,anterior é.nrrd,missing.nrrd\n"
+    (tmp_path / "cases.csv").write_text(table, "utf-8")
+    assert headless("bone", "segment", "--cases", "cases.csv", "--jobs", "2", "--out", "many").returncode == 1
+    assert json.loads((tmp_path / "many/a/result.json").read_text("utf-8"))["status"] == "ok"
+
+    missing = headless("register", "no.nrrd", "none.nrrd", "--out", "nothing")
+    assert missing.returncode == 2
+    assert "does not exist" in missing.stdout + missing.stderr
+    assert headless("bone", "--no-such-option").returncode == 2
