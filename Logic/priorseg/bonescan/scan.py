@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import SimpleITK as sitk
 
-VIEWS = ("anterior", "posterior")
+VIEWS: tuple[str, ...] = ("anterior", "posterior")
 
 
 @dataclass(frozen=True, eq=False)
