@@ -59,7 +59,7 @@ def _bone(commands: Any) -> None:
     spots.add_argument("--normals", type=Path, metavar="CSV", help="scans for normal uptake (default: the cases)")
     spots.add_argument("--model", type=Path, metavar="M", help="a skeleton model (default: the shipped one)")
     spots.add_argument(
-        "--false-spots", type=_positive(float), default=1.6, metavar="N", help="allowed per scan (default: 1.6)"
+        "--false-spots", type=_positive(float), default=1.8, metavar="N", help="allowed per scan (default: 1.8)"
     )
 
     study = _command(commands, "study", "studies.bone", "measure how many scans and modes a model needs")
@@ -195,6 +195,11 @@ def _organ_settings(command: argparse.ArgumentParser) -> None:
     settings.add_argument("--density", type=int, metavar="N", help="subdivisions that place the patches (default: 1)")
     settings.add_argument("--clusters", type=_positive(int), metavar="K", help="exterior region types (default: 2)")
     settings.add_argument("--modality", choices=("auto", "ct", "mr"), type=str.lower, help="default: auto")
+    settings.add_argument(
+        "--one-patient",
+        action=argparse.BooleanOptionalAction,
+        help="whether the cases are scans of one person (default: told from how alike they are)",
+    )
 
 
 def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:

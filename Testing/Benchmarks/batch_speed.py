@@ -1,0 +1,82 @@
+"""A large bone-scan batch through the command line: start-up, throughput, memory, and resuming after kills.
+
+    python Testing/Benchmarks/batch_speed.py CASES.csv [--scans 1000]
+
+The table's scans are repeated under new ids until there are enough.
+"""
+
+import argparse
+import csv
+import itertools
+import json
+import random
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from processes import PRIORSEG, measured
+
+VIEWS = ("anterior", "posterior")
+KILLS = 10
+
+
+def write_table(scans, count, path):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        rows = ([number, *views] for number, views in zip(range(count), itertools.cycle(scans)))
+        csv.writer(file).writerows([["id", *VIEWS], *rows])
+    return path
+
+
+def batch(table, out, jobs):
+    return [*PRIORSEG, "bone", "segment", "--cases", table, "--out", out, "--jobs", str(jobs)]
+
+
+def results(folder):
+    """Every case's files, without the timing and the record of the files that hold it."""
+    files = {p.relative_to(folder): p.read_bytes() for p in folder.glob("*/**/*") if p.name != ".priorseg-record.json"}
+    return {p: json.loads(b) | {"seconds": 0} if p.name == "result.json" else b for p, b in files.items()}
+
+
+def run_with_kills(command, folder, count):
+    """Kill the run soon after each of ten random cases has begun, then let it finish."""
+    chance = random.Random(0)
+    for case in sorted(chance.sample(range(0, count - 10, 5), KILLS)):
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+            while not (folder / str(case)).exists() and process.poll() is None:
+                time.sleep(0.005)
+            time.sleep(chance.uniform(0, 0.1))
+            process.kill()
+        assert process.returncode != 0, "the run ended before it could be killed"
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("cases", type=Path)
+    parser.add_argument("--scans", type=int, default=1000)
+    arguments = parser.parse_args()
+    with arguments.cases.open(newline="", encoding="utf-8-sig") as file:
+        scans = [[(arguments.cases.parent / row[view]).resolve() for view in VIEWS] for row in csv.DictReader(file)]
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        for name, words in {"--help": ["--help"], "one scan": ["bone", "segment", *scans[0], "--out", "one"]}.items():
+            seconds = statistics.median(measured([*PRIORSEG, *words], scratch)[0] for _ in range(5))
+            print(f"{name}, from a new process: {seconds:.2f} s", flush=True)
+        few, many = (write_table(scans, n, scratch / f"{n}.csv") for n in (100, arguments.scans))
+        rates = []
+        for table, count, jobs in ((few, 100, 2), (many, arguments.scans, 1), (many, arguments.scans, 2)):
+            seconds, megabytes, _ = measured(batch(table, f"{count}-{jobs}", jobs), scratch)
+            rates.append(count / seconds)
+            print(f"{count} scans, --jobs {jobs}: {rates[-1]:.1f} a second, {megabytes:.0f} MB a process", flush=True)
+        print(f"--jobs 2 is {rates[2] / rates[1]:.2f} times --jobs 1")
+        print(f"the same command again: {measured(batch(many, f'{arguments.scans}-2', 2), scratch)[0]:.1f} s")
+        run_with_kills(batch(few, scratch / "killed", 2), scratch / "killed", 100)
+        alone, killed = results(scratch / "100-2"), results(scratch / "killed")
+        differing = [path for path in alone.keys() | killed.keys() if alone.get(path) != killed.get(path)]
+        print(f"killed {KILLS} times: {len(differing)} of {len(alone)} files differ from a run left alone")
+
+
+if __name__ == "__main__":
+    main()
