@@ -11,9 +11,11 @@ from priorseg.bonescan.schedule import stages_for
 from priorseg.bonescan.view import ViewResult
 from priorseg.core.errors import InputError
 from priorseg.core.progress import Progress, part
+from priorseg.core.threads import one_blas_thread
 from priorseg.morphon.regularisers import DEFAULT_REGULARIZATION, check_regularization
 
 
+@one_blas_thread()
 def segment_bone_scan(
     scan: BoneScan,
     model: SkeletonModel | None = None,

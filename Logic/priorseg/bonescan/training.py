@@ -19,6 +19,7 @@ from priorseg.core.errors import InputError
 from priorseg.core.progress import Progress, part, tracked
 from priorseg.core.sampling import sample_nearest
 from priorseg.core.separable import resize
+from priorseg.core.threads import one_blas_thread
 from priorseg.core.types import Array
 from priorseg.morphon.deformation import Deformation
 from priorseg.morphon.iteration import run_morphon
@@ -43,6 +44,7 @@ class Population:
     certainty: Array
 
 
+@one_blas_thread()
 def train_skeleton(
     scans: Sequence[BoneScan],
     regions: Sequence[Masks] | None = None,
