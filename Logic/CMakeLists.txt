@@ -48,8 +48,8 @@ slicerMacroBuildScriptedModule(
     priorseg/bonescan/findings/normal.py
     priorseg/bonescan/findings/outlines.py
     priorseg/bonescan/findings/pictures.py
-    priorseg/bonescan/findings/planting.py
     priorseg/bonescan/findings/review.py
+    priorseg/bonescan/findings/simulation.py
     priorseg/bonescan/findings/spots.py
     priorseg/bonescan/findings/storage.py
     priorseg/bonescan/findings/tables.py
@@ -105,6 +105,7 @@ slicerMacroBuildScriptedModule(
     priorseg/core/sampling.py
     priorseg/core/separable.py
     priorseg/core/tables.py
+    priorseg/core/threads.py
     priorseg/core/types.py
     priorseg/core/version.py
     priorseg/gui/__init__.py
@@ -159,6 +160,7 @@ slicerMacroBuildScriptedModule(
     priorseg/mrml/cases.py
     priorseg/mrml/follow_up.py
     priorseg/mrml/landmarks.py
+    priorseg/mrml/libraries.py
     priorseg/mrml/modes.py
     priorseg/mrml/organs.py
     priorseg/mrml/registration.py
