@@ -23,15 +23,24 @@ def same(first, second):
     return Grid.of(first).matches(Grid.of(second)) and np.array_equal(*map(sitk.GetArrayFromImage, (first, second)))
 
 
-@pytest.mark.parametrize("ending", ["nrrd", "nii", "nii.gz", "mha", "vtk", "gipl", "png", "jpg", "bmp", "tif"])
+@pytest.mark.parametrize("ending", ["nrrd", "nii", "nii.gz", "mha", "vtk", "gipl", "png", "jpg", "bmp", "tif", "dcm"])
 def test_a_whole_file_is_read_and_a_cut_one_refused(tmp_path, ending):
     path, image = tmp_path / f"é x.{ending}", volume()
-    if ending in ("png", "jpg", "bmp", "tif"):
+    if ending in ("png", "jpg", "bmp", "tif", "dcm"):
         image = sitk.GetImageFromArray(np.random.default_rng(0).integers(0, 255, (60, 70)).astype(np.uint8))
     sitk.WriteImage(image, path)
     assert same(read_image(path), sitk.ReadImage(path))
     os.truncate(path, path.stat().st_size * 3 // 4)
     with pytest.raises(InputError, match=r"é x.*cut short"):
+        read_image(path)
+
+
+def test_a_cut_compressed_dicom_is_refused(tmp_path):
+    image = sitk.GetImageFromArray(np.random.default_rng(0).integers(0, 999, (90, 90)).astype(np.uint16))
+    sitk.WriteImage(image, path := tmp_path / "a.dcm", useCompression=True)
+    assert same(read_image(path), sitk.ReadImage(path))
+    os.truncate(path, path.stat().st_size - 300)
+    with pytest.raises(InputError, match="cut short"):
         read_image(path)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import pydicom
 import SimpleITK as sitk
 from pydicom.errors import BytesLengthException, InvalidDicomError
+from pydicom.uid import DeflatedExplicitVRLittleEndian
 
 from priorseg.core.errors import InputError
 from priorseg.core.reading import check_size, existing, files_in, is_dicom
@@ -21,6 +22,8 @@ from priorseg.core.types import Array, FilePath
 FRAME_OF_REFERENCE = "0020|0052"
 """The key of an image's metadata that says which DICOM coordinate system it lies in."""
 
+_PIXEL_TAGS = (0x7FE00008, 0x7FE00009, 0x7FE00010)
+_UNDEFINED_LENGTH = 0xFFFFFFFF
 _DAMAGE = (
     InvalidDicomError, BytesLengthException, OSError, EOFError, ValueError, TypeError, LookupError, AttributeError,
     RuntimeError, OverflowError, struct.error, zlib.error,
@@ -41,9 +44,28 @@ def parsing(path: FilePath) -> Iterator[None]:
 
 
 def read_dataset(path: FilePath, *, pixels: bool) -> pydicom.Dataset:
-    """A DICOM file's tags. Large values are read only when used, so that sizes can be checked first."""
+    """A DICOM file's tags. Large values are read only when used, so that sizes can be checked first.
+
+    With `pixels`, an image that is cut short is refused: some versions of ITK fill in the rest and say nothing.
+    """
     with parsing(existing(path)):
-        return pydicom.dcmread(path, force=True, stop_before_pixels=not pixels, defer_size="1 MB")
+        dataset = pydicom.dcmread(path, force=True, stop_before_pixels=not pixels, defer_size="4 KB")
+        if pixels and not _is_whole(dataset, Path(path).stat().st_size):
+            raise EOFError(path)
+        return dataset
+
+
+def _is_whole(dataset: pydicom.Dataset, size: int) -> bool:
+    stored = [element for tag, element in dataset.items() if tag in _PIXEL_TAGS]  # as found, not yet loaded
+    if not stored:  # cut in its header or in compressed pixels, unless it is no image
+        kind = dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID")
+        return bool(kind and len(dataset)) and "Image Storage" not in kind.name
+    if (
+        stored[0].length == _UNDEFINED_LENGTH
+        or dataset.file_meta.get("TransferSyntaxUID") == DeflatedExplicitVRLittleEndian
+    ):
+        return True
+    return bool(stored[0].value_tell + stored[0].length <= size)
 
 
 def is_slice(header: pydicom.Dataset) -> bool:
@@ -80,11 +102,8 @@ def find_series(path: FilePath) -> Series:
     source = existing(path)
     stacks: dict[tuple[object, ...], dict[str, tuple[Path, pydicom.Dataset]]] = defaultdict(dict)
     for file in filter(is_dicom, files_in(source) if source.is_dir() else sorted(source.parent.glob("[!.]*"))):
-        header = read_dataset(file, pixels=False)
+        header = read_dataset(file, pixels=True)
         with parsing(file):
-            kind = header.file_meta.get("MediaStorageSOPClassUID") or header.get("SOPClassUID")
-            if "Columns" not in header and (not kind or not len(header) or "Image Storage" in kind.name):
-                raise EOFError(file)  # passing over a slice that was cut in its header would shorten the volume
             if is_slice(header) and "LOCALIZER" not in (header.get("ImageType") or ()):
                 # By instance, so that a second copy of a file counts once.
                 stacks[_stack_of(header)][header.get("SOPInstanceUID") or str(file)] = file, header

@@ -154,6 +154,10 @@ def _check_complete(path: Path, reader: sitk.ImageFileReader) -> None:
             picture.seek(getattr(picture, "n_frames", 1) - 1)
             picture.draft(None, (1, 1))  # JPEG alone: every byte is parsed, but little is computed
             picture.load()
+    elif is_dicom(path):
+        from priorseg.core.dicom import read_dataset
+
+        read_dataset(path, pixels=True)
     elif name.endswith((".nii", ".nii.gz", ".hdr", ".img")):
         start = int(float(reader.GetMetaData("vox_offset")))
         data = path.with_suffix(".img") if name.endswith(".hdr") and path.with_suffix(".img").exists() else path
