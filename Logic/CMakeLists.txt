@@ -158,6 +158,7 @@ slicerMacroBuildScriptedModule(
     priorseg/mrml/bone_scans.py
     priorseg/mrml/bone_views.py
     priorseg/mrml/cases.py
+    priorseg/mrml/exchange.py
     priorseg/mrml/follow_up.py
     priorseg/mrml/landmarks.py
     priorseg/mrml/libraries.py
