@@ -5,7 +5,6 @@ from scipy import ndimage
 
 from priorseg.appearance.quantiles import GAS_BELOW
 from priorseg.appearance.sampling import Volume, positions
-from priorseg.core.sampling import sample_nearest
 from priorseg.core.separable import resize
 from priorseg.core.types import Array
 from priorseg.organ.inputs import box_around
@@ -15,7 +14,9 @@ WINDOW = (-200.0, 250.0)
 _SPREAD = 130.0  # between the 10th and 90th percentiles of a standardised MR image, about that of the pelvis in HU
 _LARGEST_POCKET = 200e3  # mm³; more gas than this is a lung or the room
 _BOWEL = 20.0  # HU
-_LEAST_SHADING, _LEAST_CONTRAST = 12.0, 90.0  # HU; less is left alone
+_LEAST_SHADING = 12.0  # HU; less is left alone
+_BRIGHTEST_SOFT = 75.0  # HU
+_LEAST_POOL = 2e3  # mm³
 
 
 def standardised(volume: Volume, centre: Array, reach: Array) -> Volume:
@@ -68,21 +69,28 @@ def without_shading(volume: Volume, expected: Volume, centre: Array) -> Volume:
     return Volume(volume.values - resize(shading, volume.grid.shape), volume.grid)
 
 
-def without_contrast(volume: Volume, core: Array, usual: float) -> Volume:
-    """A CT whose organ holds a contrast agent today, repainted with its `usual` HU. `core` (N, 3) lies well inside."""
-    bright = np.percentile(volume.at(core), 80)
-    if bright < usual + _LEAST_CONTRAST:
-        return volume
-    # Opening cuts the thin bridges to bone or vessels nearby.
-    pool = volume.blurred(1.0).values > max(usual + 0.4 * (bright - usual), 80)
-    size = 2 * np.rint(2 / volume.grid.spacing).astype(int) + 1
-    pieces = ndimage.label(ndimage.minimum_filter(pool, size))[0]
-    hits = np.bincount(sample_nearest(pieces, volume.grid.to_index(core).T))
-    hits[0] = 0
-    if not hits.any():
-        return volume
-    filled = ndimage.maximum_filter(pieces == hits.argmax(), size + 2 * np.ceil(1.5 / volume.grid.spacing).astype(int))
-    return Volume(np.where(filled, np.minimum(volume.values, np.float32(usual)), volume.values), volume.grid)
+def without_contrast(volume: Volume, expected: Volume, centre: Array) -> Volume:
+    """A CT with each bright pool repainted, if `expected` has soft tissue there: a bladder with contrast agent."""
+    size = 2 * np.rint(2.5 / volume.grid.spacing).astype(int) + 1
+    bright = volume.values > _BRIGHTEST_SOFT
+    brightest = Volume(ndimage.maximum_filter(expected.values, 3), expected.grid)
+
+    def near(reference: Volume, mask: Array) -> Array:
+        values, seen = reference.seen_at(volume.grid.to_world(np.argwhere(mask)) - centre)
+        return np.where(seen == 1, values, np.inf)
+
+    # Only thick parts count, away from where bone is expected: a bladder may lean on the pubis.
+    cores = ndimage.minimum_filter(bright, size)
+    cores[cores] = near(brightest, cores) < 2 * _BRIGHTEST_SOFT
+    pieces, values = ndimage.label(cores)[0], volume.values.copy()
+    for piece in 1 + np.flatnonzero(np.bincount(pieces.ravel())[1:] * volume.grid.voxel_volume > _LEAST_POOL):
+        core = pieces == piece
+        level = np.median(near(expected, core))
+        if -40 < level < _BRIGHTEST_SOFT:
+            pool = bright & ndimage.maximum_filter(core, size + 2 * np.ceil(3 / volume.grid.spacing).astype(int))
+            pool[pool] = near(expected, pool) < 2 * _BRIGHTEST_SOFT
+            values[pool] = level
+    return Volume(values, volume.grid)
 
 
 def _quadratic(points: Array) -> Array:

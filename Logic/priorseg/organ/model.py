@@ -179,10 +179,8 @@ class OrganModel:
         """A CT without the shading or the contrast agent that the training cases did not have."""
         if not (self.is_ct and self.cases):
             return image
-        expected, core = self.template.mean, 0.6 * self.template.points
-        image = without_shading(image, expected, centre)
-        usual = float(np.median(expected.at(core)))
-        return without_contrast(image, core + centre, usual) if usual < 100 else image
+        expected = self.template.mean
+        return without_contrast(without_shading(image, expected, centre), expected, centre)
 
     def calmed(self, image: Volume) -> Volume:
         """A standardised image without the extremes that would mislead a comparison voxel by voxel."""

@@ -41,3 +41,7 @@ class Refiner:
         normals, limit = boundary.normals(), _MOST_SHIFT * self._model.depth
         shifts = dot(surface.points - boundary.points, normals)
         return surface.moved((np.clip(shifts, -limit, limit) - shifts)[:, None] * normals), likeness
+
+    def chances(self, surface: Surface) -> Array | float:
+        """For each point, the detector's chance that it is on the boundary; one if there is no detector."""
+        return 1.0 if self._settler is None else self._settler.chances(surface)

@@ -85,6 +85,7 @@ class _Found:
     match: MatchName
     as_published: bool
     image: Volume
+    refiner: Refiner
     start: MRep
     mrep: MRep
     surface: Surface
@@ -126,7 +127,9 @@ def _search(
     boundary = implied_boundary(mrep)
     refined, likeness = refiner.refine(boundary)  # as published, it serves only to judge the result
     surface = boundary if as_published else refined
-    return _Found(model, name, as_published, image, prior.mean, mrep, surface, likeness, time.perf_counter() - began)
+    return _Found(
+        model, name, as_published, image, refiner, prior.mean, mrep, surface, likeness, time.perf_counter() - began
+    )
 
 
 def _finish(source: Source, found: _Found, others: list[Surface], earlier: list[OrganResult]) -> OrganResult:
@@ -158,7 +161,7 @@ def _finish(source: Source, found: _Found, others: list[Surface], earlier: list[
         offsets=offsets,
         region_types=of_nearest_patch(model, model.region_types().of_patch),
         local_match=match,
-        confidence=confidence(model, surface, match),
+        confidence=confidence(model, surface, match) * found.refiner.chances(surface),
         start=implied_boundary(found.start),
         box=box,
         inside=inside,

@@ -18,6 +18,7 @@ from priorseg.core.grid import Grid
 from priorseg.core.sampling import sample_linear
 from priorseg.core.separable import resize, smooth
 from priorseg.core.types import Array
+from priorseg.mrep.atoms import dot
 from priorseg.mrep.boundary import Surface
 from priorseg.mrep.fitting import Outline, remaining_offsets
 from priorseg.mrep.topology import neighbour_mean
@@ -27,10 +28,11 @@ from priorseg.organ.smooth_field import SmoothField, times
 _MARGIN = 7.5
 _BAND = 5.0
 _BLUR = 0.35
-_EXTRA_BLURS = (0.9, 0.9, 0, 0, 0, 0, 0, 0, 0, 0)  # one step for each
+_EXTRA_BLURS = (0.9,) * 3 + (0.0,) * 9  # one step for each
 _SHADING = 5.0  # differences smoother than this are not anatomy
 _DEVIATION, _LENGTH = 2.0, 12.5
 _EVIDENCE = 2.2  # the weight of the voxels in one element of the field; neighbours' errors are far from independent
+_NOISE = 0.2  # the error of a boundary found this way
 _SLACK = 0.25  # a misalignment that no smooth field explains
 
 
@@ -101,7 +103,8 @@ class Tissue:
             precision, pull = self._evidence(values, seen, blur)
             change = prior.solve(precision, pull + times(precision, change))
         field = usual + change
-        surface = Surface(self._contour + shift + self._at_contour(field), self.quads)
+        surface = Surface(self._contour + shift + self._at_contour(usual), self.quads)
+        surface = surface.moved(self._denoised(self._at_contour(change), surface))
         return Followed(surface, field, values, seen, self._resemblance(values, seen))
 
     def _evidence(self, values: Array, seen: Array, blur: float) -> tuple[Array, Array]:
@@ -119,6 +122,13 @@ class Tissue:
         rows, columns = np.triu_indices(3)
         upper = np.array([resize(weighted[i] * slopes[j], coarse) for i, j in zip(rows, columns, strict=True)])
         return upper[[[0, 1, 2], [1, 3, 4], [2, 4, 5]]], -resize(weighted * difference, coarse)
+
+    def _denoised(self, motion: Array, surface: Surface) -> Array:
+        """`motion` (P, 3) with its bending Wiener-filtered: what little a firm organ seems to bend is mostly noise."""
+        terms = np.column_stack([self._contour, np.ones(len(motion))])
+        bending = motion - terms @ np.linalg.lstsq(terms, motion, rcond=None)[0]
+        noise = (_NOISE * self.voxel) ** 2
+        return motion - bending * noise / (noise + np.mean(dot(bending, surface.normals()) ** 2))
 
     def _resemblance(self, values: Array, seen: Array) -> float:
         today, usual = (smooth(picture, [0.7] * 3) - smooth(picture, [2.0] * 3) for picture in (values, self._picture))
