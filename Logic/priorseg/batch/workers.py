@@ -7,6 +7,7 @@ libraries' threads only by changing this process's environment; and fails every 
 import os
 import pickle
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -21,6 +22,7 @@ _THREAD_LIMITS = (
     "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS",
     "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS", "VTK_SMP_MAX_THREADS",
 )  # fmt: skip
+_SCRIPT = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 
 class WorkerCrashed(PriorSegError):
@@ -37,7 +39,7 @@ class Workers(ThreadPoolExecutor):
     def __init__(self, count: int) -> None:
         super().__init__(count)
         threads = dict.fromkeys(_THREAD_LIMITS, str(max(1, usable_cores() // count)))
-        self._environment = {**threads, **os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+        self._environment = {**threads, **os.environ}
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
         self._lock = threading.Lock()
         self._stopped = False
@@ -85,11 +87,10 @@ class Workers(ThreadPoolExecutor):
 
     def _start(self) -> "subprocess.Popen[bytes]":
         return subprocess.Popen(
-            [sys.executable, "-m", __name__],
+            [sys.executable, "-c", _SCRIPT, *map(str, sys.path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=self._environment,
-            start_new_session=True,  # Ctrl-C is for the parent to handle
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
 
@@ -109,7 +110,9 @@ def _listen(source: IO[bytes], requests: "queue.Queue[bytes]") -> None:
         os._exit(0)  # the parent is done or dead: stop now, even in the middle of a case
 
 
-def _serve() -> None:
+def serve() -> None:
+    """A worker's whole life."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
     # The pipes move to descriptors of their own, where no library's printing or reading can disturb them.
     source, sink = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     nothing = os.open(os.devnull, os.O_RDWR)
@@ -128,7 +131,3 @@ def _serve() -> None:
             sink.flush()
         except BrokenPipeError:
             os._exit(0)
-
-
-if __name__ == "__main__":
-    _serve()

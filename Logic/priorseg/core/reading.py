@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import SimpleITK as sitk
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from priorseg.core.errors import InputError
 from priorseg.core.types import FilePath
@@ -150,7 +150,7 @@ def _check_complete(path: Path, reader: sitk.ImageFileReader) -> None:
     name = path.name.lower()
     if is_picture(path):
         # ITK reads some kinds of TIFF that pillow does not know.
-        with suppress(Image.UnidentifiedImageError), Image.open(path) as picture:
+        with suppress(UnidentifiedImageError), Image.open(path) as picture:
             picture.seek(getattr(picture, "n_frames", 1) - 1)
             picture.draft(None, (1, 1))  # JPEG alone: every byte is parsed, but little is computed
             picture.load()
