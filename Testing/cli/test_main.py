@@ -175,3 +175,16 @@ def test_the_time_left_forgets_resumed_cases(monkeypatch, capsys):
         clock[0] += 2.0 if done > 500 else 0.0
         bar(done / 1000, "cases")
     assert capsys.readouterr().err.splitlines()[-1] == " 60% cases, 13:20 left"
+
+
+def test_an_atlas_labels_a_new_image(demo, tmp_path):
+    for day in range(1, 5):
+        for name in (f"day{day}.nrrd", f"day{day}_labels.nrrd"):
+            volume = sitk.ReadImage(demo / "pelvis-input" / name)
+            sitk.WriteImage(volume[volume.GetWidth() // 2, :, :], tmp_path / name)
+    (tmp_path / "cases.csv").write_text(
+        "id,image,labels\n" + "".join(f"{d},day{d}.nrrd,day{d}_labels.nrrd\n" for d in "123")
+    )
+    assert run("atlas", "train", "--cases", tmp_path / "cases.csv", "--out", tmp_path / "m") == 0
+    assert run("atlas", "segment", tmp_path / "day4.nrrd", "--model", tmp_path / "m", "--out", tmp_path / "out") == 0
+    assert dice(array(tmp_path / "out/labels.nrrd") == 1, array(tmp_path / "day4_labels.nrrd") == 1) > 0.85

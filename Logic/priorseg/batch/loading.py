@@ -11,7 +11,7 @@ import SimpleITK as sitk
 
 from priorseg.batch.cases import Case
 from priorseg.core.images import finite
-from priorseg.core.labels import read_labels, read_mask
+from priorseg.core.labels import read_label_names, read_labels, read_mask
 from priorseg.core.landmarks import read_landmarks
 from priorseg.core.reading import existing, read_image, read_volume
 from priorseg.core.types import Array
@@ -73,8 +73,26 @@ def atlas_images(cases: Sequence[Case]) -> Sequence[sitk.Image]:
 
 
 def atlas_labels(cases: Sequence[Case]) -> Sequence[sitk.Image]:
+    """Segments of the same name get the same value in every case, whatever their order in each file."""
+    values = {name: value for value, name in atlas_label_names(cases).items()}
+
+    def read(case: Case) -> sitk.Image:
+        labels, names = read_labels(case.file("labels")), read_label_names(case.file("labels"))
+        changes = {float(own): float(values[name]) for own, name in names.items() if own != values[name]}
+        return sitk.ChangeLabel(sitk.Cast(labels, sitk.sitkUInt16), changeMap=changes) if changes else labels
+
+    return Lazy(cases, read)
+
+
+def atlas_label_names(cases: Sequence[Case]) -> dict[int, str]:
+    """The names of the values in `atlas_labels`. A name keeps the value it first has, if that is free."""
     _check_present(cases, "labels")
-    return Lazy(cases, lambda case: read_labels(case.file("labels")))
+    names: dict[int, str] = {}
+    for case in cases:
+        for value, name in read_label_names(case.file("labels")).items():
+            if name not in names.values():
+                names[max(names) + 1 if value in names else value] = name
+    return names
 
 
 def organ_training_set(

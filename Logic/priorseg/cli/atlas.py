@@ -4,9 +4,8 @@ from argparse import Namespace
 
 from priorseg.batch.cases import read_cases
 from priorseg.batch.jobs import AtlasJob
-from priorseg.batch.loading import atlas_images, atlas_labels
+from priorseg.batch.loading import atlas_images, atlas_label_names, atlas_labels
 from priorseg.cli.outputs import run_job, saving_model
-from priorseg.core.labels import read_label_names
 
 
 def segment(arguments: Namespace) -> int:
@@ -18,7 +17,7 @@ def train(arguments: Namespace) -> int:
 
     cases = read_cases(arguments.cases, ["labels"])
     images, labels = atlas_images(cases), atlas_labels(cases)
-    names = read_label_names(cases[0].file("labels"))
+    names = atlas_label_names(cases)
     with saving_model(arguments.out) as progress:
         train_atlas(images, labels, names=names or None, modes=arguments.modes, progress=progress).save(arguments.out)
     return 0
