@@ -12,11 +12,15 @@ import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 
+import SimpleITK as sitk
+from organ_faults import uncropped
+
 from priorseg.batch.cases import read_cases
 from priorseg.batch.loading import organ_training_set
 from priorseg.core.files import write_csv, write_image
 from priorseg.core.grid import Grid
 from priorseg.core.images import to_image
+from priorseg.core.reading import read_image
 from priorseg.organ.segmentation import segment_organ
 from priorseg.organ.settings import MATCHES
 from priorseg.organ.training import learn, read_examples
@@ -53,9 +57,11 @@ def main():
     parser.add_argument("--train", type=Path)
     parser.add_argument("--first-day", action="store_true")
     parser.add_argument("--every-match", action="store_true")
+    parser.add_argument("--whole", type=Path, help="the uncropped CT, into which each day is also set")
     args = parser.parse_args()
     cases = read_cases(args.cases)
     images, _, landmarks = tested = organ_training_set(cases, args.label)
+    whole = args.whole and read_image(args.whole)
     statuses, scored, fits = defaultdict(Counter), [], []
     for model, unseen in folds(args, tested):
         fits += model.fit_dice
@@ -67,6 +73,13 @@ def main():
                 write_image(result.labels, args.out / name / case.id / "labels.nrrd")
                 statuses[name][result.status] += 1
             grid = Grid.of(image)
+            if args.whole:
+                large, box = uncropped(image, whole, seed=number)
+                result = segment_organ(large, model)
+                found = to_image(sitk.GetArrayFromImage(result.labels)[box], grid)
+                write_image(found, args.out / "uncropped" / case.id / "labels.nrrd")
+                statuses["uncropped"][result.status] += 1
+            # The mean shape where the last of the ways began.
             write_image(to_image(result.start.mask(grid), grid), args.out / "start" / case.id / "labels.nrrd")
     write_csv(("id", "labels"), scored, args.out / "scored.csv")
     print(f"median fit to the masks {sorted(fits)[len(fits) // 2]:.4f}, worst {min(fits):.4f}")

@@ -15,7 +15,7 @@ from priorseg.appearance.sampling import positions
 from priorseg.batch.cases import read_cases
 from priorseg.batch.loading import organ_training_set
 from priorseg.core.grid import Grid
-from priorseg.core.images import to_image, to_scalars
+from priorseg.core.images import resample, to_image, to_scalars
 from priorseg.core.metrics import dice
 from priorseg.core.reading import read_image
 
@@ -60,6 +60,18 @@ def organs_erased(ct, labels, grid, random):
 
 def upside_down(ct, labels, grid, random):
     return ct[::-1].copy()
+
+
+def uncropped(day, whole, seed):
+    """A 512 x 512 x 200 CT of `whole` with `day` set into it, at a random couch position, and the box of `day`."""
+    random, grid, shape = np.random.default_rng(seed), Grid.of(day), (200, 512, 512)
+    corner = (random.uniform(0.25, 0.75, 3) * np.subtract(shape, grid.shape)).astype(int)
+    large = Grid(shape, grid.matrix, grid.to_world(-corner))
+    values = sitk.GetArrayFromImage(resample(whole + 1000, large, nearest=True))
+    values -= 1000
+    box = tuple(slice(start, start + size) for start, size in zip(corner, grid.shape, strict=True))
+    values[box] = sitk.GetArrayViewFromImage(day)
+    return to_image(values, Grid(shape, grid.matrix, large.origin + random.uniform(-300, 300, 3))), box
 
 
 FAULTS = (clean, rectum_full_of_gas, contrast, markers, cone_beam, organs_erased, upside_down)

@@ -24,6 +24,9 @@ TYPICAL_DISTANCE = 2 * (_MODES + 1)
 """The expected value of `Match.distances`."""
 _LEAST_DEVIATION = 2.0  # of a quantile, in HU or the like
 _DAILY_OFFSET = 8.0  # by which a whole region is assumed to brighten or darken
+# How many independent regions a match counts as, against the shape prior. Patches overlap, and the two coarser
+# matches are easily pleased by a wrong shape.
+_EVIDENCE = {"global": 5.0, "clustered": 5.0, "geometric": 50.0}
 _TAIL = 4.0  # degrees of freedom of the robust match
 
 
@@ -47,6 +50,7 @@ class Match:
     sides: tuple[RegionModel, RegionModel]
     mixtures: bool
     robust: bool
+    evidence: float
 
     def cost(self, samples: Array) -> tuple[float, Array]:
         """The cost of `samples` (P, 2·STEPS), and its derivatives by them."""
@@ -83,7 +87,7 @@ class Appearance:
     def match(self, name: MatchName) -> Match:
         inside = self._geometric(False) if name == "geometric" else self._global(False)
         outside = {"global": self._global, "geometric": self._geometric, "clustered": self._clustered}[name](True)
-        return Match((inside, outside), self.mixtures, self.robust)
+        return Match((inside, outside), self.mixtures, self.robust, _EVIDENCE[name])
 
     @cached_property
     def region_types(self) -> RegionTypes:

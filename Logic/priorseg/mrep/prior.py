@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -78,6 +78,11 @@ class ShapePrior:
             return np.concatenate([self.pose, self.geodesics])
         share = generic_share(self.cases)
         return np.concatenate([self.pose, np.sqrt(1 - share) * self.geodesics, np.sqrt(share) * self.generic])
+
+    def with_shifts(self, deviations: Array) -> ShapePrior:
+        """The prior of a start that is known to within `deviations` (3,) mm along x, y and z."""
+        shifts = self.pose[:3] * (deviations / np.abs(self.pose[:3]).max(1))[:, None]
+        return replace(self, pose=np.concatenate([shifts, self.pose[3:]]))
 
     def placed(self, rotation: Array, scale: float, shift: Array) -> ShapePrior:
         """The prior under the similarity `x -> scale * rotation @ x + shift`."""

@@ -14,11 +14,12 @@ from priorseg.mrep.atoms import dot
 from priorseg.mrep.boundary import Surface, implied_boundary
 from priorseg.organ.model import OrganModel
 
-_ASSUMED_RESEMBLANCE = 0.97  # of one patient's days, until the model has seen two
+_ASSUMED_RESEMBLANCE = 0.92  # of one patient's days, until the model has seen two
 _LEAST_RESEMBLANCE = 0.5
 _DOUBTFUL_SUPPORT, _LEAST_SUPPORT = 0.47, 0.3
 _ODD_MATCH, _MOST_ODD = 6.0, 0.25
 _MOST_OUTSIDE, _MOST_YIELDED = 0.1, 0.15
+_MOST_DISAGREEMENT = 0.08  # about a Dice of 0.88
 _VOLUME_FACTOR = 2.2
 
 
@@ -29,6 +30,7 @@ class Findings:
     surface: Surface
     local_match: Array
     likeness: float  # for one patient, the resemblance of the tissue; for a population, the detector's support
+    disagreement: float  # the mean gap, in organ radii, to the refined boundary; zero unless as published
     voxels: int
     yielded: float  # the share of its volume that the organ gave up to others
     hounsfield: bool
@@ -59,7 +61,7 @@ def verdict(model: OrganModel, found: Findings, grid: Grid) -> tuple[Status, tup
         assert model.tissue is not None
         earlier = model.tissue.resemblances[1:]
         usual = float(np.median(earlier)) if len(earlier) else _ASSUMED_RESEMBLANCE
-        doubtful, least = usual - 2 * (1 - usual) - 0.04, _LEAST_RESEMBLANCE
+        doubtful, least = usual - max(0.06, 0.8 * (1 - usual)), _LEAST_RESEMBLANCE
         doubt = "The tissue around the organ is unlike this model's; check that the scan is of the same patient."
     else:
         doubtful, least = _DOUBTFUL_SUPPORT, _LEAST_SUPPORT
@@ -75,6 +77,8 @@ def verdict(model: OrganModel, found: Findings, grid: Grid) -> tuple[Status, tup
     concerns = {
         doubt: found.likeness < doubtful,
         f"The intensities along {odd:.0%} of the boundary are unlike the training cases'.": odd > _MOST_ODD,
+        "The refinement would put the boundary elsewhere; check it, or do not segment as published.": found.disagreement
+        > _MOST_DISAGREEMENT,
         f"{outside:.0%} of the boundary lies outside the scan, so the volume is too small.": outside > _MOST_OUTSIDE,
         f"The volume, {volume:.3g} ml, is far from the training cases' {min(known):.3g} to {max(known):.3g} ml.": not (
             min(known) / _VOLUME_FACTOR < volume < max(known) * _VOLUME_FACTOR

@@ -17,6 +17,7 @@ from priorseg.appearance.sampling import Volume, sample_depths
 from priorseg.core.errors import InputError
 from priorseg.core.metrics import dice
 from priorseg.core.modelfile import StoredModel, prefixed, section, write_model
+from priorseg.core.threads import one_blas_thread
 from priorseg.core.types import Array, FilePath
 from priorseg.mrep.atoms import MRep
 from priorseg.mrep.boundary import LEVEL, implied_boundary
@@ -31,7 +32,7 @@ from priorseg.organ.settling import BoundaryPrior
 from priorseg.organ.template import Template
 from priorseg.organ.tissue import Tissue
 
-_SAME_PATIENT = {"ct": 0.87, "mr": 0.95}  # the least typical resemblance between scans of one patient
+_SAME_PATIENT = {"ct": 0.84, "mr": 0.95}  # the least typical resemblance between scans of one patient
 _LEAST_FIT = 0.6
 
 
@@ -130,6 +131,7 @@ class OrganModel:
         """(cases, patches, bins): the quantile function of every exterior patch."""
         return self._published.exterior_quantiles()
 
+    @one_blas_thread()
     def with_case(self, image: sitk.Image, mask: sitk.Image, landmarks: ArrayLike | None = None) -> OrganModel:
         """A new model that has learned one more contoured image; `mask` is nonzero inside the organ."""
         return self.with_example(Example.of(image, mask, landmarks, "the new case"), self.mean).completed()

@@ -13,7 +13,6 @@ from priorseg.mrep.boundary import LEVEL, implied_boundary
 from priorseg.mrep.geodesics import PER_ATOM, exp_map, spread_derivatives, tip_derivatives
 from priorseg.mrep.topology import neighbour_mean, subdivision, topology
 
-_EVIDENCE = 50.0  # patches overlap, so all of them count as this many independent regions
 _ATOM_DEVIATION = 0.05  # organ radii
 _EVALUATIONS = 16
 
@@ -45,7 +44,7 @@ def maximise(base: MRep, basis: Array, start: Array, image: Volume, match: Match
     # In units of how far they move the boundary the directions are alike, and the search takes few steps.
     tips, derivatives = tip_derivatives(base, start @ basis)
     outward = np.einsum("vi,vin->vn", normals[: len(tips)], spread_derivatives(base.grid, derivatives)) @ basis.T
-    curvature = _EVIDENCE / len(tips) / (0.2 * depth) ** 2 * outward.T @ outward + np.eye(len(basis))
+    curvature = match.evidence / len(tips) / (0.2 * depth) ** 2 * outward.T @ outward + np.eye(len(basis))
     steps = linalg.solve_triangular(np.linalg.cholesky(curvature), np.eye(len(basis)), lower=True)
 
     def objective(position: Array) -> tuple[float, Array]:
@@ -56,8 +55,8 @@ def maximise(base: MRep, basis: Array, start: Array, image: Volume, match: Match
         by_tips = matrix.T @ np.einsum("ipd,pd->pi", slopes, by_samples) @ to_index
         by_atoms = np.zeros((base.radii.size, PER_ATOM))
         np.add.at(by_atoms, owner, np.einsum("vi,vin->vn", by_tips, derivatives))
-        gradient = _EVIDENCE * basis @ by_atoms.ravel() + 2 * coefficients
-        return _EVIDENCE * cost + float(coefficients @ coefficients), steps @ gradient
+        gradient = match.evidence * basis @ by_atoms.ravel() + 2 * coefficients
+        return match.evidence * cost + float(coefficients @ coefficients), steps @ gradient
 
     options = {"maxfun": _EVALUATIONS, "ftol": 1e-4}
     return start + optimize.minimize(objective, 0 * start, jac=True, method="L-BFGS-B", options=options).x @ steps

@@ -14,6 +14,7 @@ from scipy import spatial
 from priorseg.appearance.sampling import Volume
 from priorseg.core.errors import InputError
 from priorseg.core.progress import Progress, part
+from priorseg.core.threads import one_blas_thread
 from priorseg.core.types import Array
 from priorseg.mrep.atoms import MRep, dot
 from priorseg.mrep.boundary import Surface, implied_boundary
@@ -50,6 +51,7 @@ def segment_organ(
     return segment_organs(image, [model], match, landmarks, as_published=as_published, progress=progress)[0]
 
 
+@one_blas_thread()
 def segment_organs(
     image: sitk.Image,
     models: Sequence[OrganModel],
@@ -89,6 +91,7 @@ class _Found:
     start: MRep
     mrep: MRep
     surface: Surface
+    refined: Surface
     likeness: float
     seconds: float
 
@@ -128,7 +131,17 @@ def _search(
     refined, likeness = refiner.refine(boundary)  # as published, it serves only to judge the result
     surface = boundary if as_published else refined
     return _Found(
-        model, name, as_published, image, refiner, prior.mean, mrep, surface, likeness, time.perf_counter() - began
+        model,
+        name,
+        as_published,
+        image,
+        refiner,
+        prior.mean,
+        mrep,
+        surface,
+        refined,
+        likeness,
+        time.perf_counter() - began,
     )
 
 
@@ -151,7 +164,8 @@ def _finish(source: Source, found: _Found, others: list[Surface], earlier: list[
     voxels = int(np.count_nonzero(inside))
     kept = surface.volume() / found.surface.volume() * voxels / max(drawn, 1)
     match = local_match(model, found.image, surface, boundary.normals())
-    findings = Findings(surface, match, found.likeness, voxels, 1 - kept if others else 0.0, source.hounsfield)
+    gap = np.abs(_heights(found.refined, surface)).mean() / surface.radius() if found.as_published else 0.0
+    findings = Findings(surface, match, found.likeness, gap, voxels, 1 - kept if others else 0.0, source.hounsfield)
     status, reasons = verdict(model, findings, source.grid)
     return OrganResult(
         name=model.name,

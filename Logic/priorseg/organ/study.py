@@ -13,6 +13,7 @@ from priorseg.core.grid import Grid
 from priorseg.core.images import labels_on
 from priorseg.core.metrics import dice, surface_distances
 from priorseg.core.progress import Progress, part, tracked
+from priorseg.core.threads import one_blas_thread
 from priorseg.organ.inputs import Example
 from priorseg.organ.model import OrganModel
 from priorseg.organ.result import OrganResult
@@ -56,6 +57,7 @@ class OrganStudy:
         return {(a, b): float(np.mean(overlaps[a] > overlaps[b])) for a, b in permutations(overlaps, 2)}
 
 
+@one_blas_thread()
 def study_organ(
     images: Sequence[sitk.Image],
     masks: Sequence[sitk.Image],

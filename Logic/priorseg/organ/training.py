@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from priorseg.core.errors import InputError
 from priorseg.core.progress import Progress, part, tracked
+from priorseg.core.threads import one_blas_thread
 from priorseg.mrep.boundary import implied_boundary
 from priorseg.mrep.ellipsoid import ellipsoid_mrep
 from priorseg.mrep.fitting import FROM_ELLIPSOID, fit_outline
@@ -20,6 +21,7 @@ from priorseg.organ.template import Template
 _PILOT_CASES = 6
 
 
+@one_blas_thread()
 def train_organ(
     images: Sequence[sitk.Image],
     masks: Sequence[sitk.Image],
@@ -58,6 +60,7 @@ def read_examples(
     ]
 
 
+@one_blas_thread()
 def learn(
     examples: Sequence[Example], name: str, settings: OrganSettings | None, progress: Progress | None
 ) -> OrganModel:
