@@ -18,10 +18,10 @@ add_subdirectory(Logic)
 add_subdirectory(MorphonSDMRegistration)
 add_subdirectory(RegionalAppearanceSeg)
 
-# As a resource the script lands in a subfolder, where Slicer does not take it for a module.
+# The script lands in a subfolder, where Slicer does not take it for a module.
 slicerMacroBuildScriptedModule(
   NAME PriorSegBatch
-  RESOURCES
+  SCRIPTS
     Resources/priorseg_batch.py
   )
 

@@ -141,6 +141,20 @@ class RegionalAppearanceSegLogic(ModuleLogic):
 
         return organs.learn_result(segmentationNode, progress)
 
+    def saveRTStruct(
+        self, segmentationNode: Node, seriesPath: FilePath, path: FilePath, progress: Progress | None = None
+    ) -> None:
+        """Write a result, as corrected, as an RTSTRUCT of the DICOM series (a folder or a slice) that it lies on."""
+        from priorseg.mrml.exchange import save_rtstruct
+
+        save_rtstruct(segmentationNode, seriesPath, path, progress)
+
+    def saveMedialModels(self, segmentationNode: Node, path: FilePath) -> list[Path]:
+        """Write a result's atoms as .m3d or .srep.json. Returns the files, which are numbered for several organs."""
+        from priorseg.mrml.exchange import save_medial_models
+
+        return save_medial_models(segmentationNode, path)
+
     def study(
         self,
         volumeNodes: Sequence[Node],

@@ -187,7 +187,7 @@ class ReviewPanel(Panel):
         views.edit_segments(getattr(view, kind), keep_views=True)
 
     def _save_report(self, _: Progress) -> str | None:
-        if path := ask_save_path(self.widget.parent, "Save the report", "Web pages (*.html)", "report.html"):
+        if path := ask_save_path(self.widget.parent, "Save the report", "report", ".html"):
             self.logic.review(self.parameters.boneResult).save_report(path)
         return path and f"Saved {path}."
 

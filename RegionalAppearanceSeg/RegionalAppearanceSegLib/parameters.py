@@ -10,6 +10,8 @@ from priorseg.gui.case_list import CASE_SOURCES
 from priorseg.mrml.surfaces import SURFACE_VIEWS
 from priorseg.organ.settings import MATCHES
 
+ONE_PATIENT = {"auto": None, "one patient": True, "several patients": False}
+
 
 @parameterNodeWrapper
 class Parameters:
@@ -33,4 +35,5 @@ class Parameters:
     density: Annotated[int, WithinRange(0, 2)] = 1
     clusters: Annotated[int, WithinRange(1, 10)] = 2
     modality: Annotated[str, Choice(["auto", "ct", "mr"])] = "auto"
+    patients: Annotated[str, Choice(list(ONE_PATIENT))] = "auto"
     sequential: bool = False

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import qt
 import slicer
 
 from priorseg.core.progress import Progress
 from priorseg.gui import views
 from priorseg.gui.panel import Panel
+from priorseg.gui.parts import ask_save_path
 from priorseg.mrml.landmarks import ENDS, add_landmarks, placed
 from priorseg.mrml.organs import why_not_learnable
 from priorseg.mrml.scene import Node, all_linked, link, linked, nodes_of
@@ -24,6 +26,9 @@ class SegmentPanel(Panel):
         self.action(
             "learn", self._learn, lambda: why_not_learnable(result) if (result := self.parameters.result) else ""
         )
+        self.action("rtstruct", self._save_rtstruct, hint="learn")
+        self.action("m3d", lambda _: self._save_medial_models(".m3d"), hint="learn")
+        self.action("srep", lambda _: self._save_medial_models(".srep.json"), hint="learn")
         self.ui.editButton.clicked.connect(lambda: views.edit_segments(self.parameters.result))
         self.ui.surfaceViewBox.connect("activated(int)", lambda _: self._show_surface())
 
@@ -103,11 +108,23 @@ class SegmentPanel(Panel):
         for surface in all_linked(result, "surface")[:1]:
             legend = slicer.modules.colors.logic().AddDefaultColorLegendDisplayNode(surface)
             legend.SetTitleText(view)
-            legend.SetLabelFormat("%s" if view == REGION_TYPE else "%.1f")
+            legend.SetLabelFormat("%s" if view == REGION_TYPE else "%.2g")
             legend.SetNumberOfLabels(5)
             legend.SetUseColorNamesForLabels(view == REGION_TYPE)
             legend.SetViewNodeIDs([node.GetID() for node in nodes_of("vtkMRMLViewNode")])
             legend.SetVisibility(view != MEDIAL_MODEL)
+
+    def _save_rtstruct(self, progress: Progress) -> str | None:
+        parent = self.widget.parent
+        series = qt.QFileDialog.getOpenFileName(parent, "Choose any slice of the DICOM series that was segmented")
+        path = series and ask_save_path(parent, "Save the RTSTRUCT", "structures", ".dcm")
+        if path:
+            self.logic.saveRTStruct(self.parameters.result, series, path, progress)
+        return path and f"Saved {path}."
+
+    def _save_medial_models(self, ending: str) -> str | None:
+        path = ask_save_path(self.widget.parent, "Save the medial model", "medial", ending)
+        return path and f"Saved {', '.join(map(str, self.logic.saveMedialModels(self.parameters.result, path)))}."
 
     def _learn(self, progress: Progress) -> str:
         models = self.logic.addResultToModels(self.parameters.result, progress)

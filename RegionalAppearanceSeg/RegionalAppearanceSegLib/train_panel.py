@@ -6,6 +6,7 @@ from priorseg.core.progress import Progress
 from priorseg.gui import views
 from priorseg.gui.training_panel import TrainingPanel
 from priorseg.mrml.segments import segment_names
+from RegionalAppearanceSegLib.parameters import ONE_PATIENT
 
 
 class TrainPanel(TrainingPanel):
@@ -48,6 +49,7 @@ class TrainPanel(TrainingPanel):
             "density": chosen.density,
             "clusters": chosen.clusters,
             "modality": chosen.modality,
+            "one_patient": ONE_PATIENT[chosen.patients],
         }
 
     def _cases(self) -> tuple[Any, ...]:

@@ -1,8 +1,10 @@
+import importlib
+import sys
 import threading
 
 import pytest
 
-from priorseg.core.errors import Cancelled
+from priorseg.core.errors import Cancelled, PriorSegError
 from priorseg.core.grid import Grid
 from priorseg.mrml.running import compute
 from priorseg.mrml.scene import new_outputs
@@ -39,3 +41,10 @@ def test_a_failure_while_adding_outputs_leaves_none(scene):
         add_segmentation("labels", Grid.upright((2, 2, 2)))
         raise MemoryError
     assert scene.GetNumberOfNodes() == count
+
+
+@pytest.mark.parametrize("progress", [None, lambda *_: None])
+def test_a_missing_scikit_learn_is_explained(monkeypatch, progress):
+    monkeypatch.setitem(sys.modules, "sklearn", None)
+    with pytest.raises(PriorSegError, match="pip_install"):
+        compute(lambda _: importlib.import_module("sklearn"), progress)

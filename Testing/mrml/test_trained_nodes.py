@@ -5,8 +5,10 @@ import slicer
 from scipy import ndimage
 
 from priorseg.core.errors import InputError
+from priorseg.core.labels import read_mask
 from priorseg.core.metrics import dice
-from priorseg.mrml import atlases, cases, organs, stored_models, studies
+from priorseg.mrep.m3d import read_m3d
+from priorseg.mrml import atlases, cases, exchange, organs, stored_models, studies
 from priorseg.mrml.landmarks import add_landmarks, landmarks_from
 from priorseg.mrml.scene import links
 from priorseg.mrml.volumes import add_volume
@@ -53,6 +55,24 @@ def test_an_output_node_keeps_its_other_segments(make, pelvis):
     assert organs.segment(volumes[0], [model], output=output) is output
     assert dice(make.mask(output, "bladder", volumes[0]), masks[0]) > 0.9
     assert np.array_equal(make.mask(output, "mine", volumes[0]), masks[1])
+
+
+def test_a_result_leaves_as_an_rtstruct_of_its_own_series_and_as_atoms(make, pelvis, days, write_series, tmp_path):
+    volumes, labels, masks = pelvis
+    model = organs.train(organs.cases_from_nodes(volumes[:1], labels[:1], "bladder"))
+    volumes[0].SetAndObserveTransformNodeID(make.linear(make.matrix(shift=(80, -50, 200))).GetID())
+    result = organs.segment(volumes[0], [model])
+    for name, day in (("own", days[0]), ("other", days[1])):
+        write_series(tmp_path / name, day.image)
+    with pytest.raises(InputError, match="is not the scan 'day 0'"):
+        exchange.save_rtstruct(result, tmp_path / "other", tmp_path / "rt.dcm")
+    exchange.save_rtstruct(result, tmp_path / "own", tmp_path / "rt.dcm")
+    written = sitk.GetArrayFromImage(read_mask(tmp_path / "rt.dcm", "bladder", days[0].image)) > 0
+    assert dice(written, make.mask(result, "bladder", volumes[0])) > 0.98
+    assert dice(written, masks[0]) > 0.9
+    (file,) = exchange.save_medial_models(result, tmp_path / "bladder.m3d")
+    sheet = slicer.util.arrayFromModelPoints(links(result)["medial"][0])
+    assert read_m3d(file).hubs.reshape(-1, 3) * [-1, -1, 1] == pytest.approx(sheet, abs=0.01)
 
 
 def test_the_organ_study_gives_tables_and_charts(pelvis):

@@ -14,6 +14,7 @@ from slicer.ScriptedLoadableModule import (
 )
 from slicer.util import VTKObservationMixin
 
+from priorseg.core.errors import Cancelled
 from priorseg.core.progress import Progress
 from priorseg.gui.layout import register_layouts
 from priorseg.gui.runner import Message, Runner
@@ -88,7 +89,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.form = slicer.util.loadUI(self.resourcePath(f"UI/{self.moduleName}.ui"))
         self.form.setMRMLScene(slicer.mrmlScene)
         self.ui = slicer.util.childWidgetVariables(self.form)
-        self.runner = Runner(self.form, self.refresh)
+        self.runner = Runner(self.form, self.refreshSoon)
         self.layout.addWidget(self.runner.bar)
         self.layout.addWidget(self.form)
         # Many changes in a row cost one refresh.
@@ -117,8 +118,10 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def onReload(self) -> None:
         """Reload the package and the panels too, not just the module's file."""
-        for name in [name for name in sys.modules if name.partition(".")[0] in ("priorseg", f"{self.moduleName}Lib")]:
-            del sys.modules[name]
+        ours = [name for name in sys.modules if name.partition(".")[0] in ("priorseg", f"{self.moduleName}Lib")]
+        for name in ours:
+            if name != Cancelled.__module__:  # the other module's window must still know the errors
+                del sys.modules[name]
         super().onReload()
 
     def refreshSoon(self, *_: object) -> None:

@@ -75,7 +75,7 @@ class Panel:
 
         def save(_: Progress) -> str | None:
             node = getattr(self.parameters, name)
-            if path := ask_save_path(self.widget.parent, "Save the model", _MODEL_FILES, f"{node.GetName()}.priorseg"):
+            if path := ask_save_path(self.widget.parent, "Save the model", node.GetName(), ".priorseg"):
                 save_model_node(node, path)
             return path and f"Saved {path}."
 

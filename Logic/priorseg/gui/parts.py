@@ -6,11 +6,11 @@ from typing import Any
 import qt
 
 
-def ask_save_path(parent: Any, title: str, kinds: str, suggestion: str) -> str | None:
-    """A path with the suggestion's ending. Unlike Qt's one-call dialog, this adds it before asking to overwrite."""
-    dialog = qt.QFileDialog(parent, title, "", kinds)
-    dialog.acceptMode, dialog.defaultSuffix = qt.QFileDialog.AcceptSave, Path(suggestion).suffix[1:]
-    dialog.selectFile(Path(suggestion).name)
+def ask_save_path(parent: Any, title: str, name: str, ending: str) -> str | None:
+    """A path with this ending. Unlike Qt's one-call dialog, this adds it before asking to overwrite."""
+    dialog = qt.QFileDialog(parent, title, "", f"*{ending}")
+    dialog.acceptMode, dialog.defaultSuffix = qt.QFileDialog.AcceptSave, ending[1:]
+    dialog.selectFile(Path(name + ending).name)
     path = dialog.selectedFiles()[0] if dialog.exec() else None
     dialog.deleteLater()
     return path

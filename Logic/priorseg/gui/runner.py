@@ -8,7 +8,14 @@ import qt
 import slicer
 
 from priorseg.core.errors import Cancelled, PriorSegError
-from priorseg.core.progress import Progress
+from priorseg.core.progress import Progress, part
+from priorseg.mrml.libraries import ScikitLearnMissing, install_scikit_learn
+from priorseg.mrml.running import compute
+
+_CONSENT = (
+    "These cases are of several patients, and learning from them needs scikit-learn. Download it from PyPI (about "
+    "10 MB) and install it into Slicer? Slicer's own packages stay as they are."
+)
 
 
 class Message(NamedTuple):
@@ -42,7 +49,7 @@ class Runner:
             return
         self.busy, self._cancelled = True, False
         try:
-            tell(Message(job(self._report) or ""))
+            tell(Message(self._with_libraries(job) or ""))
         except Cancelled:
             tell(Message("Cancelled; nothing was changed."))
         except PriorSegError as error:
@@ -58,6 +65,20 @@ class Runner:
             self.busy, self._form.enabled = False, True
             self.bar.hide()
             self._done()
+
+    def _with_libraries(self, job: Callable[[Progress], str | None]) -> str | None:
+        try:
+            return job(self._report)
+        except ScikitLearnMissing:
+            if not slicer.util.confirmOkCancelDisplay(_CONSENT, "Install scikit-learn?"):
+                raise Cancelled from None
+
+        def install(report: Progress | None) -> None:
+            part(report)(0, "Installing scikit-learn")
+            install_scikit_learn()
+
+        compute(install, self._report)
+        return job(self._report)
 
     def _report(self, fraction: float, message: str) -> None:
         self._progress.value = round(100 * fraction)

@@ -81,7 +81,7 @@ def segment(
     with new_outputs(f"{name} by atlas", volume):
         others = {
             "warped": add_volume(f"{name} warped atlas", warped, placement),
-            "certainty": add_volume(f"{name} label certainty", confidence, placement),
+            "certainty": add_volume(f"{name} label certainty", confidence, placement, (0, 1)),
             "atlas": add_volume(f"Atlas for {name}", atlas.mean_image),
             "transform": add_transform(f"Atlas to {name}", to_atlas, placement, Placement.of_image(atlas.mean_image)),
             "volumes": add_table(

@@ -22,7 +22,7 @@ from priorseg.mrml.tables import for_display, set_table
 from priorseg.mrml.terminology import LESION
 from priorseg.report.bone_scan import write_bone_report
 
-_FIRST_COLUMNS = {"name", "geometric_mean", "bone_scan_index", "value_unit", "lesion", "view", "region"}
+_FIRST_COLUMNS = {"name", "bone_scan_index", "value_unit", "lesion", "view", "region"}
 _REJECTED_COLOUR = (0.3, 0.7, 1.0)
 
 
@@ -109,9 +109,10 @@ class BoneReview:
                 set_segment(node, key, stacked(masks), grid, LESION._replace(colour=colour or LESION.colour))
             if is_new:
                 node.GetDisplayNode().SetSegmentVisibility(REJECTED, False)
+        uptake = "geometric_mean" if len(self.views) == 2 else f"{next(iter(self.views))}_mean"
         for role, table in (("regionTable", region_table(findings)), ("spotTable", spot_table(findings))):
             if node := linked(self.result, role):
-                set_table(node, *for_display(table, _FIRST_COLUMNS))
+                set_table(node, *for_display(table, {uptake, *_FIRST_COLUMNS}))
 
 
 def _spots(findings: Findings, view: str, accepted: bool) -> Iterator[HotSpot]:

@@ -22,8 +22,8 @@ from priorseg.core.reading import is_dicom, is_picture
 from priorseg.core.types import Array, FilePath
 from priorseg.mrml.cases import input_volumes
 from priorseg.mrml.running import compute
-from priorseg.mrml.scene import Node, link, linked
-from priorseg.mrml.volumes import Placement, add_volume, own_grid, set_window, volume_voxels
+from priorseg.mrml.scene import Node, file_of, link, linked
+from priorseg.mrml.volumes import Placement, add_volume, own_grid, volume_voxels
 
 VIEW = "PriorSeg.View"
 _VALUES = "PriorSeg.Values"
@@ -105,9 +105,9 @@ def add_bone_scan(scan: BoneScan, name: str) -> list[Node]:
         matrix = size * np.array([[0, 0, side], [side, 0, 0], [0, -1, 0]], float)
         origin = -matrix @ [0, (rows - 1) / 2, (columns - 1) / 2] - [0, side * size / 2, 0]
         title = f"{name} {view}" if scan.views_known else f"{name} view {len(nodes) + 1}"
-        node = add_volume(title, image, Placement(Grid((1, rows, columns), matrix, origin)))
-        if scan.counts:  # the bladder would take the whole range
-            set_window(node, 0, float(np.nanpercentile(volume_voxels(node), 99.7)))
+        # In counts, the bladder would take the whole range.
+        window = (0, float(np.nanpercentile(sitk.GetArrayViewFromImage(image), 99.7))) if scan.counts else None
+        node = add_volume(title, image, Placement(Grid((1, rows, columns), matrix, origin)), window)
         node.SetAttribute(VIEW, view if scan.views_known else "unknown")
         node.SetAttribute(_VALUES, "counts" if scan.counts else "grey levels")
         nodes.append(node)
@@ -150,15 +150,10 @@ def _scan_name(node: Node) -> str:
     return re.sub("(ant|post)(erior)?", "", node.GetName().casefold())
 
 
-def _file_of(node: Node) -> str | None:
-    storage = node.GetStorageNode()
-    return storage.GetFullNameFromFileName() if storage and storage.GetFileName() else None
-
-
 def _from_dicom(
     nodes: list[Node], frames: list[Frame], pixel_size: float | None, views: str | None
 ) -> tuple[BoneScan, dict[str, Frame]] | None:
-    files = [file for file in map(_file_of, nodes) if file and Path(file).is_file() and is_dicom(file)]
+    files = [file for file in map(file_of, nodes) if file and Path(file).is_file() and is_dicom(file)]
     if views or len(files) != len(nodes):
         return None
     scan = read_bone_scan(*files, pixel_size=pixel_size)
@@ -175,7 +170,7 @@ def _index_of(image: sitk.Image, frames: list[Frame]) -> int | None:
 
 
 def picture_of(frame: Frame) -> sitk.Image:
-    file, pixels = _file_of(frame.node), frame.pixels()
+    file, pixels = file_of(frame.node), frame.pixels()
     # A picture's spacing is a printer's setting.
     spacing = 1.0 if file and is_picture(file) else frame.grid.spacing[1:]
     return to_image(np.moveaxis(pixels, -1, 0) if pixels.ndim == 3 else pixels, Grid.upright(pixels.shape[:2], spacing))

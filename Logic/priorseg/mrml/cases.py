@@ -5,12 +5,13 @@ Each is a small hidden node, so that the list is saved with the scene and follow
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import slicer
 
 from priorseg.core.errors import InputError
-from priorseg.mrml.scene import OUTPUT, Node, link, linked, nodes_of
+from priorseg.mrml.scene import OUTPUT, Node, file_of, link, linked, nodes_of
 from priorseg.mrml.segments import LABEL_CLASSES, source_volume
 
 _LIST = "PriorSeg.CaseOf"
@@ -78,4 +79,8 @@ def _namesake(node: Node, candidates: Sequence[Node]) -> Node:
 
 
 def _case_name(node: Node) -> list[str]:
-    return [word for word in re.findall(r"[^\W\d_]+|\d+", node.GetName().casefold()) if word not in _ROLE_WORDS]
+    # Slicer numbers the second node that it loads from files of one name: day1.nrrd, then day1.mrk.json as day1_1.
+    name, stem = node.GetName(), Path(file_of(node) or "").name.partition(".")[0]
+    if re.fullmatch(rf"{re.escape(stem)}_\d+", name):
+        name = stem
+    return [word for word in re.findall(r"[^\W\d_]+|\d+", name.casefold()) if word not in _ROLE_WORDS]

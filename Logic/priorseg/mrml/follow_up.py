@@ -1,5 +1,8 @@
 """Comparing two reviewed bone scans of one patient."""
 
+import numpy as np
+import SimpleITK as sitk
+
 from priorseg.bonescan.findings.follow_up import compare_bone_scans
 from priorseg.core.errors import InputError
 from priorseg.core.progress import Progress
@@ -7,7 +10,7 @@ from priorseg.mrml.bone_review import BoneReview
 from priorseg.mrml.running import compute
 from priorseg.mrml.scene import Node, link, new_outputs, record_status
 from priorseg.mrml.tables import add_table, for_display
-from priorseg.mrml.volumes import Placement, add_volume, set_window
+from priorseg.mrml.volumes import Placement, add_volume
 
 
 def compare(earlier_node: Node, later_node: Node, progress: Progress | None = None) -> Node:
@@ -23,10 +26,10 @@ def compare(earlier_node: Node, later_node: Node, progress: Progress | None = No
     with new_outputs(name, later_node):
         node = add_table(name, *table)
         for view, difference in found.difference.items():
-            volume = add_volume(f"{name} {view} difference", difference, Placement(later.views[view].frame.grid))
+            reach = float(np.abs(sitk.GetArrayViewFromImage(difference)).max()) / 2
+            on_view = Placement(later.views[view].frame.grid)
+            volume = add_volume(f"{name} {view} difference", difference, on_view, (-reach, reach))
             volume.GetDisplayNode().SetAndObserveColorNodeID("vtkMRMLColorTableNodeFileDivergingBlueRed.txt")
-            reach = max(map(abs, volume.GetImageData().GetScalarRange())) / 2
-            set_window(volume, -reach, reach)
             link(node, f"{view}Difference", volume)
         record_status(node, found, found.summary())
     return node

@@ -11,6 +11,7 @@ from priorseg.core.errors import InputError
 from priorseg.core.progress import Progress, part, tracked
 from priorseg.core.types import Array, FilePath
 from priorseg.mrml.cases import check_pairs
+from priorseg.mrml.exchange import record_atoms
 from priorseg.mrml.landmarks import landmarks_from
 from priorseg.mrml.running import compute
 from priorseg.mrml.scene import Node, all_linked, link, linked, new_outputs, record_status
@@ -50,12 +51,12 @@ def cases_from_nodes(
         images.append(image)
         masks.append(placement.image(mask_from(drawn, placement.grid, name)))
     points = [landmarks_from(node) for node in landmarks or [None] * len(volumes)]
-    return OrganCases(name.strip(), [volume.GetName() for volume in volumes], images, masks, points)
+    return OrganCases(_organ_name(name), [volume.GetName() for volume in volumes], images, masks, points)
 
 
 def cases_from_table(path: FilePath, label: str) -> OrganCases:
     cases = read_cases(path, ["labels"])
-    return OrganCases(label.strip(), [case.id for case in cases], *organ_training_set(cases, label))
+    return OrganCases(_organ_name(label), [case.id for case in cases], *organ_training_set(cases, label))
 
 
 def train(cases: OrganCases, progress: Progress | None = None, **settings: Any) -> OrganModel:
@@ -101,6 +102,7 @@ def segment(
         for result, key in zip(results, keys.values(), strict=True):
             title, colour = f"{volume_name} {result.name}", node.GetSegmentation().GetSegment(key).GetColor()
             surfaces.append(add_surface(title, result, colour))
+            record_atoms(surfaces[-1], result.mrep, placement.grid)
             medial += add_medial_model(title, result.mrep)
         link(node, "surface", *surfaces)
         link(node, "medial", *medial)
@@ -155,3 +157,7 @@ def learn_result(segmentation: Node, progress: Progress | None = None) -> list[O
         node.SetText(text)
     segmentation.SetAttribute(LEARNED, "1")
     return models
+
+
+def _organ_name(label: str) -> str:
+    return label.strip() if label.strip(" ,0123456789") else f"label {label.strip()}"

@@ -8,11 +8,11 @@ from priorseg.core.errors import InputError
 from priorseg.core.progress import Progress, part
 from priorseg.morphon.registration import register
 from priorseg.mrml.running import compute
-from priorseg.mrml.scene import Node, link, linked, new_outputs, record_status, require
+from priorseg.mrml.scene import Node, link, new_outputs, record_status, require
 from priorseg.mrml.segments import add_segmentation, add_segments, copy_looks, label_layers, mask_from
 from priorseg.mrml.space import node_to_world
 from priorseg.mrml.transforms import add_transform, initial_transform
-from priorseg.mrml.volumes import Placement, add_volume, image_from, set_window
+from priorseg.mrml.volumes import Placement, add_volume, image_from
 
 
 def register_nodes(
@@ -59,10 +59,10 @@ def register_nodes(
         node = add_transform(name, found.fixed_to_moving, on_fixed, on_moving, moving_parent, output)
         back = f"{fixed_name} to {moving_name}"
         link(node, "inverse", add_transform(back, found.moving_to_fixed, on_moving, on_fixed, fixed_parent))
-        link(node, "warped", add_volume(f"{moving_name} warped", warped, on_fixed))
-        if shown := moving_node.GetDisplayNode():
-            set_window(linked(node, "warped"), shown.GetWindowLevelMin(), shown.GetWindowLevelMax())
-        link(node, "certainty", add_volume(f"{name} certainty", certainty, on_fixed))
+        shown = moving_node.GetDisplayNode()
+        window = shown and (shown.GetWindowLevelMin(), shown.GetWindowLevelMax())
+        link(node, "warped", add_volume(f"{moving_name} warped", warped, on_fixed, window))
+        link(node, "certainty", add_volume(f"{name} certainty", certainty, on_fixed, (0, 3)))
         link(node, "fixed", fixed_node)
         if layers:
             segmentation = add_segmentation(f"{labels_node.GetName()} warped", on_fixed.grid, fixed_node)

@@ -7,11 +7,13 @@ from typing import TypeVar
 
 from priorseg.core.errors import Cancelled
 from priorseg.core.progress import Progress
+from priorseg.mrml.libraries import explaining_missing_library
 
 Result = TypeVar("Result")
 HEARTBEAT_SECONDS = 0.04
 
 
+@explaining_missing_library()
 def compute(work: Callable[[Progress | None], Result], progress: Progress | None) -> Result:
     """Return `work(report)`, which must not touch the scene or Qt.
 

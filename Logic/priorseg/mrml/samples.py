@@ -17,7 +17,7 @@ from priorseg.mrml.landmarks import add_landmarks
 from priorseg.mrml.running import compute
 from priorseg.mrml.scene import Node, link, linked
 from priorseg.mrml.segments import add_segmentation, add_segments
-from priorseg.mrml.volumes import add_volume, set_window
+from priorseg.mrml.volumes import add_volume
 from priorseg.organ.phantom import BLADDER, PROSTATE, pelvic_phantom
 
 PELVIC_DAYS = 6
@@ -36,8 +36,7 @@ def add_pelvic_days(progress: Progress | None = None) -> tuple[list[Node], list[
     )
     volumes, contours = [], []
     for number, day in enumerate(days, 1):
-        volume, grid = add_volume(f"Synthetic day {number}", day.image), Grid.of(day.image)
-        set_window(volume, -135, 215)
+        volume, grid = add_volume(f"Synthetic day {number}", day.image, window=(-135, 215)), Grid.of(day.image)
         volumes.append(volume)
         if number < PELVIC_DAYS:
             node = add_segmentation(f"{volume.GetName()} labels", grid, volume)

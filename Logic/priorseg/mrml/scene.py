@@ -30,6 +30,12 @@ def in_scene(node: Node) -> bool:
     return node is not None and bool(slicer.mrmlScene.IsNodePresent(node))
 
 
+def file_of(node: Node) -> str | None:
+    """The file that a node was last read from or written to."""
+    storage = node.GetStorageNode()
+    return storage.GetFullNameFromFileName() if storage and storage.GetFileName() else None
+
+
 def require(node: Node, role: str, *class_names: str) -> None:
     """Refuse an argument that is not a node of one of these classes."""
     if not (isinstance(node, slicer.vtkMRMLNode) and any(map(node.IsA, class_names))):

@@ -82,7 +82,7 @@ def mask_from(node: Node, grid: Grid, name: str | None = None, progress: Progres
     wanted = known
     if name is not None:
         whole = name.strip().casefold()
-        wanted = {whole} if whole in known else {one.strip() for one in whole.split(",")}
+        wanted = {whole} if whole in known else {one.strip() for one in whole.removeprefix("label ").split(",")}
     if not wanted <= known:
         raise InputError(f"'{node.GetName()}' has no segment '{name}'; it has: {', '.join(present) or 'none'}.")
     mask = np.zeros(grid.shape, bool)

@@ -79,7 +79,7 @@ def _region_type_scale(segmentation: Node) -> tuple[str, tuple[float, float]]:
     table.SetNumberOfColors(count)
     table.GetLookupTable().SetTableRange(0.5, count + 0.5)
     for index in range(count):
-        name = {0: "1 darkest", count - 1: f"{count} brightest"}.get(index, str(index + 1))
+        name = {0: "dark", count - 1: "bright"}.get(index, str(index + 1))
         table.SetColor(index, name, *colorsys.hsv_to_rgb(0.6 - 0.48 * index / (count - 1), 0.7, 0.95))
     link(segmentation, "regionColours", table)
     return table.GetID(), (0.5, count + 0.5)

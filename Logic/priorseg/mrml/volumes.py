@@ -72,9 +72,9 @@ class Placement:
         bands = np.moveaxis(values.reshape(*self.image_grid.shape, -1), -1, 0)
         return to_image(bands, self.image_grid)
 
-    def values(self, image: sitk.Image) -> Array:
-        """Undo `image`."""
-        values = sitk.GetArrayFromImage(image)
+    def values(self, image: sitk.Image, *, copy: bool = True) -> Array:
+        """Undo `image`. Without `copy` it is a view, which is valid only as long as the image lives."""
+        values = (sitk.GetArrayFromImage if copy else sitk.GetArrayViewFromImage)(image)
         return values.reshape(self.grid.shape + values.shape[image.GetDimension() :])
 
 
@@ -96,9 +96,18 @@ def volume_to_world(node: Node) -> vtk.vtkAbstractTransform:
 def own_grid(node: Node) -> Grid | None:
     """The node's own voxels in the world, or None if a parent transform bends them."""
     to_world = volume_to_world(node)
-    if not to_world.IsA("vtkLinearTransform"):
-        return None
-    matrix = FLIP @ slicer.util.arrayFromVTKMatrix(to_world.GetMatrix())
+    return _grid(node, to_world.GetMatrix()) if to_world.IsA("vtkLinearTransform") else None
+
+
+def stored_grid(node: Node) -> Grid:
+    """The node's voxels where its file puts them, whatever its parent transforms."""
+    matrix = vtk.vtkMatrix4x4()
+    node.GetIJKToRASMatrix(matrix)
+    return _grid(node, matrix)
+
+
+def _grid(node: Node, to_ras: vtk.vtkMatrix4x4) -> Grid:
+    matrix = FLIP @ slicer.util.arrayFromVTKMatrix(to_ras)
     image = node.GetImageData()
     origin = matrix[:3] @ [*image.GetExtent()[::2], 1]
     return Grid(image.GetDimensions()[::-1], matrix[:3, 2::-1], origin)
@@ -118,24 +127,26 @@ def image_from(node: Node, role: str = "The input", progress: Progress | None = 
     return placement.image(values), placement
 
 
-def add_volume(name: str, image: sitk.Image, placement: Placement | None = None) -> Node:
-    """A new volume node. `placement` is that of the input on whose grid the image lies."""
+def add_volume(
+    name: str, image: sitk.Image, placement: Placement | None = None, window: tuple[float, float] | None = None
+) -> Node:
+    """A new volume node. `placement` is that of the input on whose grid the image lies.
+
+    `window` is the values shown as black and white; it also spares Slicer a histogram of every voxel.
+    """
     several = image.GetNumberOfComponentsPerPixel() > 1
     node = add_node("vtkMRMLVectorVolumeNode" if several else "vtkMRMLScalarVolumeNode", name)
-    set_volume(node, image, placement)
     node.CreateDefaultDisplayNodes()
+    if window is not None:
+        node.GetDisplayNode().AutoWindowLevelOff()
+        node.GetDisplayNode().SetWindowLevelMinMax(*window)
+    set_volume(node, image, placement)
     return node
-
-
-def set_window(node: Node, low: float, high: float) -> None:
-    """Show the values from `low` to `high`, in place of Slicer's automatic choice."""
-    node.GetDisplayNode().AutoWindowLevelOff()
-    node.GetDisplayNode().SetWindowLevelMinMax(low, high)
 
 
 def set_volume(node: Node, image: sitk.Image, placement: Placement | None = None) -> None:
     placement = placement or Placement.of_image(image)
-    values, data = placement.values(image), vtk.vtkImageData()
+    values, data = placement.values(image, copy=False), vtk.vtkImageData()
     # Slicer cannot display or save 64-bit integers.
     fill_image(data, values.astype(float) if values.dtype in (np.int64, np.uint64) else values)
     node.SetIJKToRASMatrix(ijk_to_ras(placement.grid))

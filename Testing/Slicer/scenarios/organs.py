@@ -87,6 +87,15 @@ user.screenshot("organ-reopened")
 user.press("learn")
 assert "6 cases" in user.hint("learn") and not ui.learnButton.enabled
 
+user.unfold("export")
+user.answer("medial")
+user.press("srep")
+assert Path("medial-2.srep.json").is_file()
+user.answer("scene 1.mrb", then="structures")
+user.press("rtstruct")
+assert "DICOM" in user.hint("learn")
+assert not Path("structures.dcm").exists()
+
 user.answer("my prostate")
 user.press("modelSave")
 assert load_model(Path("my prostate.priorseg")).case_count == 6

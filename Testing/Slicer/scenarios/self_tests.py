@@ -14,5 +14,5 @@ for module in ("RegionalAppearanceSeg", "MorphonSDMRegistration"):
 slicer.mrmlScene.Clear()
 slicer.util.selectModule("SampleData")
 for sample in ("Synthetic pelvic days", "Synthetic bone scan"):
-    slicer.util.findChild(slicer.util.getModuleGui("SampleData"), f"{sample}PushButton").click()
+    slicer.util.findChild(slicer.modules.sampledata.widgetRepresentation(), f"{sample}PushButton").click()
 assert len(slicer.util.getNodesByClass("vtkMRMLScalarVolumeNode")) == 8

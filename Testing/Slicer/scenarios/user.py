@@ -77,8 +77,8 @@ class User:
     def cancel(self):
         self.widget.runner.cancel_button.click()
 
-    def answer(self, *paths):
-        """Choose these files in the next file dialog."""
+    def answer(self, *paths, then=None):
+        """Choose these files in the next file dialog, and `then` in the one after it."""
 
         def fill():
             dialog = slicer.app.activeModalWidget()
@@ -91,6 +91,8 @@ class User:
                 " ".join(f'"{n}"' for n in names) if names[1:] else names[0]
             )
             dialog.accept()
+            if then:
+                self.answer(then)
 
         qt.QTimer.singleShot(20, fill)
 

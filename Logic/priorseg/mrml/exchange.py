@@ -1,0 +1,77 @@
+"""An organ result as files for other programs."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.core.dicom import find_series
+from priorseg.core.errors import InputError
+from priorseg.core.grid import Grid
+from priorseg.core.images import resample, to_image
+from priorseg.core.progress import Progress, part
+from priorseg.core.rtstruct_writing import write_rtstruct
+from priorseg.core.types import FilePath
+from priorseg.mrep.atoms import MRep
+from priorseg.mrep.m3d import write_m3d
+from priorseg.mrep.srep import write_srep
+from priorseg.mrml.running import compute
+from priorseg.mrml.scene import Node, all_linked, require
+from priorseg.mrml.segments import labels_from, segment_names, source_volume
+from priorseg.mrml.volumes import own_grid, stored_grid, volume_voxels
+
+_ATOMS = "PriorSeg.Atoms"
+
+
+def record_atoms(node: Node, mrep: MRep, grid: Grid) -> None:
+    """Keep with an organ's surface what `save_medial_models` needs."""
+    atoms = {name: values.tolist() for name, values in vars(mrep).items()}
+    node.SetAttribute(_ATOMS, json.dumps({"atoms": atoms, "grid": grid.to_array().tolist()}))
+
+
+def save_medial_models(result: Node, path: FilePath) -> list[Path]:
+    """Write Pablo's .m3d or SlicerSALT's .srep.json, by the path's ending. Several organs are numbered from 1."""
+    target = Path(path)
+    ending = next((one for one in (".m3d", ".srep.json") if target.name.lower().endswith(one)), None)
+    if ending is None:
+        raise InputError(f"{path} must end in .m3d or .srep.json; choose such a name.")
+    organs = [json.loads(node.GetAttribute(_ATOMS)) for node in all_linked(result, "surface")]
+    if not organs:
+        raise InputError(f"'{result.GetName()}' has no surface in the scene any more; segment the volume again.")
+    numbered = [target.with_name(f"{target.name[: -len(ending)]}-{n + 1}{ending}") for n in range(len(organs))]
+    paths = numbered if len(organs) > 1 else [target]
+    if taken := [file for file in paths if file != target and file.exists()]:
+        raise InputError(f"{taken[0]} exists already; choose another name.")
+    for organ, file in zip(organs, paths, strict=True):
+        mrep = MRep(**{name: np.array(values) for name, values in organ["atoms"].items()})
+        if ending == ".m3d":
+            write_m3d(mrep, file, Grid.from_array(np.array(organ["grid"])))
+        else:
+            write_srep(mrep, file)
+    return paths
+
+
+def save_rtstruct(segmentation: Node, series_path: FilePath, path: FilePath, progress: Progress | None = None) -> None:
+    """Write the segments, as they now stand, as an RTSTRUCT of the series that their volume was loaded from."""
+    require(segmentation, "The segmentation", "vtkMRMLSegmentationNode")
+    volume, names = source_volume(segmentation), segment_names(segmentation)
+    in_world = volume and own_grid(volume)
+    if in_world is None:
+        raise InputError(f"The volume of '{segmentation.GetName()}' is gone, or under a warping transform; restore it.")
+    values = {name: number for number, name in enumerate(names, 1)}
+    # The series knows nothing of the volume's parent transforms.
+    labels = to_image(labels_from(segmentation, in_world, values, progress), stored_grid(volume))
+    image, volume_name = to_image(volume_voxels(volume), stored_grid(volume)), volume.GetName()
+
+    def work(report: Progress | None) -> None:
+        part(report)(0.1, "Reading the series")
+        series = find_series(series_path)
+        scanned = series.read()
+        grid, shown = Grid.of(scanned), sitk.GetArrayFromImage(resample(image, Grid.of(scanned), nearest=True))
+        if not np.allclose(shown, sitk.GetArrayViewFromImage(scanned), atol=0.5):
+            raise InputError(f"{series_path} is not the scan '{volume_name}'; choose the series it was loaded from.")
+        part(report)(0.7, "Writing the contours")
+        write_rtstruct(resample(labels, grid, nearest=True), names, series, path)
+
+    compute(work, progress)
