@@ -25,6 +25,7 @@ h2 { font-size: 10pt; margin: .6em 0 0 }
 p, ul, footer { margin: .35em 0 }
 table { font-size: 7.5pt; line-height: 1.15; width: 100%; margin: .2em 0 }
 th, td { padding: .05em .4em }
+td { white-space: nowrap }
 .halves { display: flex; gap: 4mm; align-items: flex-start }
 .halves > * { flex: 1; margin: 0; min-width: 0 }
 img { display: block; margin: auto; max-height: 150mm }

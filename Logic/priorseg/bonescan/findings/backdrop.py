@@ -16,6 +16,7 @@ from priorseg.bonescan.view import ViewResult
 from priorseg.core.grid import Grid
 from priorseg.core.sampling import sample_linear
 from priorseg.core.separable import smooth
+from priorseg.core.threads import one_blas_thread
 from priorseg.core.types import Array
 from priorseg.morphon.regularisers import DEFAULT_REGULARIZATION
 
@@ -83,6 +84,7 @@ class Backdrops:
     def __getitem__(self, view: str) -> Backdrop:
         return self.views[view]
 
+    @one_blas_thread()
     def _refitted(self) -> dict[str, ViewResult]:
         model = shipped_model()
         fit = fit_scan(self._scan, model.mean, stages_for(DEFAULT_REGULARIZATION, model.sdm))

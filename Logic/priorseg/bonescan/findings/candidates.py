@@ -18,6 +18,8 @@ FAMILIES = (
     ("proximal femur", "femoral shaft"), ("distal femur", "lower leg"), ("foot",),
 )  # fmt: skip
 """Regions whose hot spots behave alike."""
+SCAN_WIDE_FEATURES = 3
+"""The first features describe the whole scan: its scatter at two sizes, and the candidate's rank in it."""
 _LEAST_SCORE = 1.7  # standard deviations
 _LEAST_LEVEL = np.log1p(0.8)  # fainter than soft tissue
 _MOST_CANDIDATES = 1000  # a scan gives about 200; this bounds the work on an image of noise
@@ -69,15 +71,16 @@ def _peaks(relief: Array, allowed: Array) -> tuple[Array, ...]:
 
 
 def _departure_features(bands: Array, normal: NormalUptake, views: Array, places: Array) -> list[Array]:
-    """Departures here and in the other view, plain and in standard deviations, and the scan's own scatter."""
+    """The scan-wide features, then departures here and in the other view, plain and in standard deviations."""
     both = np.stack([views, 1 - views]), *np.broadcast_to(places[:, None], (2, 2, len(views)))
     found, spread = _between(bands, *both), _between(normal.spread, *both)
     scores = found / spread
     scatter = [np.median(np.abs(bands[k][_TRUNK] / normal.spread[k][_TRUNK])) for k in (0, 3)]
     rank = np.argsort(np.argsort(-scores[1, 0], kind="stable"))
     return [
+        np.outer(scatter, np.ones(len(views))), np.log1p(rank),
         found[:, 0], scores[:, 0], found[:6, 1], scores[:6, 1], np.log(spread[1:4, 0]),
-        _between(normal.tail, views, *places), np.outer(scatter, np.ones(len(views))), np.log1p(rank),
+        _between(normal.tail, views, *places),
     ]  # fmt: skip
 
 

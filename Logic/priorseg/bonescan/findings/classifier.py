@@ -1,4 +1,4 @@
-"""The hot-spot classifier as plain arrays. scikit-learn fits it (training.py); applying it needs numpy alone."""
+"""The hot-spot classifier as plain arrays. scikit-learn fits it (learning.py); applying it needs numpy alone."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from priorseg.bonescan.findings.candidates import Candidates
 from priorseg.core.types import Array
 
-_SUREST = 7.0  # log odds
+_SUREST, _PLANTED_HANDICAP = 7.0, 3.0  # log odds
 _SAME_PLACE, _ELSEWHERE = 5, 10  # elements of FINE
 
 
@@ -35,31 +35,32 @@ class Trees:
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
-    """One hidden layer of rectifiers. The last row of `hidden` and the last element of `output` are biases."""
+class Classifier:
+    """`marked` learns from the marked lesions, and `planted` also from many simulated ones.
 
-    hidden: Array
-    output: Array
+    Marked scans show no lesion at all in many bones. So `planted` overrules `marked`, but only where it is sure.
+    """
+
+    marked: Trees
+    planted: Trees
 
     def log_odds(self, features: Array) -> Array:
-        return np.maximum(features @ self.hidden[:-1] + self.hidden[-1], 0) @ self.output[:-1] + self.output[-1]
-
-
-def own_log_odds(trees: Trees, network: Network, features: Array) -> Array:
-    """What each candidate's own features say."""
-    return np.clip([trees.log_odds(features), network.log_odds(features)], -_SUREST, _SUREST).mean(0)
+        """What each candidate's own features say."""
+        either = np.maximum(self.marked.log_odds(features), self.planted.log_odds(features) - _PLANTED_HANDICAP)
+        return either.clip(-_SUREST, _SUREST)
 
 
 def context_of(candidates: Candidates, log_odds: Array) -> Array:
-    """(n, 5): a candidate's own log odds, the best behind it in the other view, the best elsewhere, the burden, 1.
+    """(n, 4): a candidate's own log odds, the best behind it in the other view, the best elsewhere, and 1.
 
-    A doubtful spot is likelier a metastasis in a patient who has others.
+    A doubtful spot is likelier a metastasis in a patient who has another; how bright that one is does not matter.
     """
     distances = candidates.distances()
-    behind = (distances < _SAME_PLACE) & (candidates.views[:, None] != candidates.views)
-    elsewhere = distances > _ELSEWHERE
-    best = [np.where(where, log_odds, -_SUREST).max(1, initial=-_SUREST) for where in (behind, elsewhere)]
-    return np.column_stack([log_odds, *best, np.log(elsewhere @ logistic(log_odds) + 0.1), np.ones(len(log_odds))])
+    opposite = (distances < _SAME_PLACE) & (candidates.views[:, None] != candidates.views)
+    behind, elsewhere = (
+        np.where(where, log_odds, -_SUREST).max(1, initial=-_SUREST) for where in (opposite, distances > _ELSEWHERE)
+    )
+    return np.column_stack([log_odds, behind, np.minimum(elsewhere, 0), np.ones(len(log_odds))])
 
 
 def logistic(log_odds: Array) -> Array:

@@ -4,29 +4,43 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import SimpleITK as sitk
 
 from priorseg.bonescan.findings.backdrop import Backdrop
 from priorseg.bonescan.findings.candidates import Candidates, find_candidates
+from priorseg.bonescan.findings.index import region_labels
 from priorseg.bonescan.findings.model import HotSpotModel
 from priorseg.bonescan.findings.normal import AtlasScan, in_shape_of
 from priorseg.bonescan.findings.outlines import grown
 from priorseg.bonescan.findings.spots import HotSpot
 from priorseg.bonescan.frame import SPACING
 from priorseg.bonescan.scan import VIEWS
+from priorseg.core.threads import one_blas_thread
 from priorseg.core.types import Array
 
 _WORTH_REVIEW = 0.2  # of the threshold
-_SHOWING_THROUGH = 0.5  # of the threshold: enough for a spot behind an accepted one
+_INJECTED, _SPILT_CONTRAST = ("distal humerus", "forearm", "hand"), 3.0
 _PAIRING = 12.0  # mm between two centres, beyond half the larger spot's radius
 
 
+@one_blas_thread()
 def find_hot_spots(views: dict[str, Backdrop], model: HotSpotModel) -> tuple[HotSpot, ...]:
     """The suspected lesions, and the rejected candidates that are worth a look; the likeliest come first."""
     skeleton = next(iter(views.values())).fitted.model
     scan = AtlasScan.of(views)
     candidates = find_candidates(scan, in_shape_of(skeleton.mean, model.normal), skeleton)
     spots = outlined_spots(views, scan, candidates, model.probabilities(candidates), _WORTH_REVIEW * model.threshold)
-    return decided(spots, model.threshold)
+    spilt = {spot.lesion for spot in spots if is_spilt_tracer(spot, views[spot.view])}
+    return tuple(replace(s, accepted=False) if s.lesion in spilt else s for s in decided(spots, model.threshold))
+
+
+def is_spilt_tracer(spot: HotSpot, view: Backdrop) -> bool:
+    """Whether a spot is very bright, and on the lower arm or off the skeleton: an injection site, or a stain."""
+    if spot.contrast < _SPILT_CONTRAST:
+        return False
+    arms = [region.label for region in view.fitted.model.regions if region.bone in _INJECTED]
+    under = region_labels(spot, sitk.GetArrayViewFromImage(view.fitted.regions), view)
+    return bool(np.isin(under, [0, *arms]).mean() > 0.5)
 
 
 def outlined_spots(
@@ -51,8 +65,9 @@ def outlined_spots(
 
 
 def decided(spots: Sequence[HotSpot], threshold: float) -> tuple[HotSpot, ...]:
+    """Accept the lesions that reach `threshold` in either view, with their fainter spots in the other."""
     lesions = {spot.lesion for spot in spots if (spot.probability or 0) >= threshold}
-    least = _SHOWING_THROUGH * threshold
+    least = _WORTH_REVIEW * threshold
     return tuple(replace(s, accepted=s.lesion in lesions and (s.probability or 0) >= least) for s in spots)
 
 

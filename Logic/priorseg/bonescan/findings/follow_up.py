@@ -24,6 +24,7 @@ from priorseg.core.images import to_image
 from priorseg.core.overlay import save_picture
 from priorseg.core.results import Status, write_result
 from priorseg.core.separable import smooth
+from priorseg.core.threads import one_blas_thread
 from priorseg.core.types import Array, FilePath
 
 CHANGES = NEW, GONE, PERSISTING, NOT_COVERED = ("new", "gone", "persisting", "not covered")
@@ -31,6 +32,7 @@ _COLOURS = dict(zip(CHANGES, (pictures.RED, pictures.BLUE, pictures.ORANGE, pict
 _CHANGED = 0.5  # of a lesion's excess over normal
 _LEAST_OVERLAP = 0.25  # of the smaller spot
 _FULL_COLOUR = 0.7  # a difference, as a share of the two scans' mean uptake
+_FAINTEST_COLOUR = 0.2  # of that; with less, a pale skeleton shows where the changes are
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ class FollowUp:
             header, [(*vars(c).values(), then.get(c.earlier or 0), now.get(c.later or 0)) for c in self.changes]
         )
 
+    @one_blas_thread()
     def picture(self) -> Image.Image:
         """Per view: the earlier scan in the later's pose, the later, and their difference (red is more, blue less)."""
         half, panels = pictures.GREYS // 2, []
@@ -101,6 +104,7 @@ class FollowUp:
                 if c.view == name and c.x is not None and c.y is not None
             ]
             shades = half + np.rint((half - 1) * (change.clip(-1, 1) + 1) / 2).astype(np.uint8)
+            shades = np.where(np.abs(change) < _FAINTEST_COLOUR, pictures.inked(now, half) // 4, shades)
             panels += [pictures.panel(pictures.inked(one, half), later) for one in (view.earlier, later.uptake)]
             panels.append(pictures.panel(shades, later, marks))
         strength = np.linspace(-1, 1, half)[:, None]
@@ -119,6 +123,7 @@ class FollowUp:
         write_result(folder, self.status, self.reasons, self.seconds, settings, **totals, **indices)
 
 
+@one_blas_thread()
 def compare_bone_scans(earlier: Findings | BoneResult, later: Findings | BoneResult) -> FollowUp:
     """Register two scans of one patient and match their accepted lesions. Both indices take the later's weights."""
     began = time.perf_counter()

@@ -1,22 +1,20 @@
 """Fitting the classifier's parts with scikit-learn, and turning them into plain arrays."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
-from priorseg.bonescan.findings.classifier import Network, Trees
+from priorseg.bonescan.findings.classifier import Trees
 from priorseg.core.types import Array
 
 _DEPTH = 5
-_NETWORKS = 3
 
 
-def fit_trees(features: Array, is_lesion: Array) -> Trees:
+def fit_trees(features: Array, is_lesion: Array, count: int) -> Trees:
     from sklearn.ensemble import HistGradientBoostingClassifier
 
     boosted = HistGradientBoostingClassifier(
-        max_iter=200, learning_rate=0.05, max_depth=_DEPTH, min_samples_leaf=20, l2_regularization=5,
+        max_iter=count, learning_rate=0.05, max_depth=_DEPTH, min_samples_leaf=20, l2_regularization=5,
         max_features=0.15, max_bins=63, early_stopping=False, random_state=0,
     )  # fmt: skip
     return trees_of(boosted.fit(features, is_lesion))
@@ -40,30 +38,6 @@ def trees_of(boosted: Any) -> Trees:
     anything = np.zeros((1, boosted.n_features_in_), np.float32)
     leaves[0] += boosted.decision_function(anything) - Trees(features, thresholds, leaves).log_odds(anything)
     return Trees(features, thresholds, leaves)
-
-
-def fit_network(features: Array, is_lesion: Array) -> Network:
-    """The mean of a few small networks, which is one wider network."""
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.neural_network import MLPClassifier
-
-    centre, scale = features.mean(0), np.maximum(features.std(0), 0.01)
-    standard, hidden, output, bias = (features - centre) / scale, [], [], 0.0
-    for seed in range(_NETWORKS):
-        network = MLPClassifier(
-            (48,), alpha=0.1, max_iter=25, batch_size=min(512, len(features)), learning_rate_init=0.004,
-            random_state=seed,
-        )  # fmt: skip
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)  # stopping early is the regularisation
-            network.fit(standard, is_lesion)
-        weights = network.coefs_[0] / scale[:, None]
-        hidden.append(np.vstack([weights, network.intercepts_[0] - centre @ weights]))
-        output.append(network.coefs_[1][:, 0])
-        bias += network.intercepts_[1][0]
-    joined = np.hstack(hidden), np.append(np.concatenate(output), bias) / _NETWORKS
-    # Weight decay leaves denormal numbers, which multiply slowly.
-    return Network(*(np.where(np.abs(part) < 1e-8, 0, part).astype(np.float32) for part in joined))
 
 
 def fit_context(context: Array, is_lesion: Array) -> Array:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from priorseg.bonescan.findings.candidates import Candidates
-from priorseg.bonescan.findings.classifier import Network, Trees, context_of, logistic, own_log_odds
+from priorseg.bonescan.findings.classifier import Classifier, Trees, context_of, logistic
 from priorseg.bonescan.findings.normal import NormalUptake
 from priorseg.core.modelfile import StoredModel, opened_model, prefixed, section, write_model
 from priorseg.core.types import Array, FilePath
@@ -23,19 +23,19 @@ class HotSpotModel:
     """
 
     normal: NormalUptake
-    trees: Trees
-    network: Network
+    classifier: Classifier
     context: Array
     threshold: float
     curve: Array
 
     def probabilities(self, candidates: Candidates) -> Array:
-        own = own_log_odds(self.trees, self.network, candidates.features)
+        own = self.classifier.log_odds(candidates.features)
         return logistic(context_of(candidates, own) @ self.context)
 
     def save(self, path: FilePath) -> None:
         arrays = {"context": self.context, "curve": self.curve, **prefixed("normal", self.normal.to_arrays())}
-        arrays |= prefixed("trees", vars(self.trees)) | prefixed("network", vars(self.network))
+        for name, part in vars(self.classifier).items():
+            arrays |= prefixed(name, vars(part))
         write_model(StoredModel("hotspots", {"threshold": self.threshold}, arrays), path)
 
     @classmethod
@@ -43,8 +43,7 @@ class HotSpotModel:
         arrays = stored.arrays
         return cls(
             NormalUptake.from_arrays(section("normal", arrays)),
-            Trees(**section("trees", arrays)),
-            Network(**section("network", arrays)),
+            Classifier(Trees(**section("marked", arrays)), Trees(**section("planted", arrays))),
             arrays["context"],
             float(stored.metadata["threshold"]),
             arrays["curve"],

@@ -45,7 +45,7 @@ def rim(mask: Array) -> Array:
 def panel(shades: Array, view: Backdrop, marks: Iterable[Mark] = ()) -> Array:
     """The scanned rows of a view's palette indices, with the marks written on them."""
     picture = Image.fromarray(shades)
-    draw, size = ImageDraw.Draw(picture), max(round(32 / view.pixel), 8)
+    draw, size = ImageDraw.Draw(picture), max(round(36 / view.pixel), 8)
     draw.fontmode = "1"  # blending palette indices would give stray colours
     for x, y, text, colour in marks:
         outwards = 1 if (x > picture.width / 2) != (abs(2 * x / picture.width - 1) > 0.7) else -1

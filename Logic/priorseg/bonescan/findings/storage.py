@@ -21,7 +21,8 @@ from priorseg.core.files import write_csv, write_image, write_text
 from priorseg.core.grid import Grid
 from priorseg.core.images import to_image, to_scalars
 from priorseg.core.reading import read_image, read_text
-from priorseg.core.types import FilePath
+from priorseg.core.threads import one_blas_thread
+from priorseg.core.types import Array, FilePath
 
 FINDINGS_FILE = "findings.json"
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError)
@@ -64,12 +65,14 @@ def from_json(text: str, images: Mapping[str, sitk.Image], labels: Mapping[str, 
         raise InputError("The stored findings are damaged; segment the scan again.") from error
 
 
+@one_blas_thread()
 def save_findings(findings: Findings, folder: FilePath) -> None:
-    """Write the tables, and all that `load_findings` needs. The views are written without their headers."""
+    """Write the tables, and all that `load_findings` needs. The views lose their headers and captions."""
     folder = Path(folder)
     for name, image in findings.scan.views.items():
-        values = sitk.GetArrayViewFromImage(image) if image.GetNumberOfComponentsPerPixel() == 1 else to_scalars(image)
-        write_image(to_image(values, Grid.of(image)), folder / f"{name}_scan.nrrd", compress=False)
+        write_image(
+            to_image(_without_captions(findings, name), Grid.of(image)), folder / f"{name}_scan.nrrd", compress=False
+        )
         write_image(findings.labels[name], folder / f"{name}_regions.nrrd")
         write_image(findings.lesion_image(name), folder / f"{name}_lesions.nrrd")
     write_csv(*region_table(findings), folder / "regions.csv")
@@ -105,6 +108,15 @@ def totals(findings: Findings) -> dict[str, Any]:
         "lesions": findings.lesion_count if known else None,
         "hot_spots": findings.review_note,
     }
+
+
+def _without_captions(findings: Findings, view: str) -> Array:
+    """The view's values, with plain background away from the patient, where a name may be burnt in."""
+    image = findings.scan.views[view]
+    values = sitk.GetArrayViewFromImage(image) if image.GetNumberOfComponentsPerPixel() == 1 else to_scalars(image)
+    away = (findings.backdrops[view].fitted.uptake == 0) & (findings.label_arrays[view] == 0)
+    background = values[away][::16]
+    return np.where(away, np.sort(background)[len(background) // 2], values) if len(background) else values
 
 
 def _spot(fields: dict[str, Any], size: list[int]) -> HotSpot:

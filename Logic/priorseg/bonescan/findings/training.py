@@ -7,36 +7,39 @@ import numpy as np
 
 from priorseg.bonescan.findings.backdrop import Backdrop
 from priorseg.bonescan.findings.boxes import Box, hits, sensitivity_and_false_spots
-from priorseg.bonescan.findings.candidates import Candidates, find_candidates
-from priorseg.bonescan.findings.classifier import Network, Trees, context_of, logistic, own_log_odds
+from priorseg.bonescan.findings.candidates import SCAN_WIDE_FEATURES, Candidates, find_candidates
+from priorseg.bonescan.findings.classifier import Classifier, context_of, logistic
 from priorseg.bonescan.findings.detection import decided, outlined_spots
-from priorseg.bonescan.findings.learning import fit_context, fit_network, fit_trees
+from priorseg.bonescan.findings.learning import fit_context, fit_trees
 from priorseg.bonescan.findings.model import HotSpotModel
 from priorseg.bonescan.findings.normal import AtlasScan, NormalUptake
-from priorseg.bonescan.findings.planting import planted_features
+from priorseg.bonescan.findings.simulation import disturbed, planted_features
 from priorseg.bonescan.model import SkeletonModel, shipped_model
 from priorseg.bonescan.scan import VIEWS, BoneScan
 from priorseg.bonescan.segmentation import segment_bone_scan
 from priorseg.core.errors import InputError
 from priorseg.core.progress import Progress, part, tracked
+from priorseg.core.threads import one_blas_thread
 from priorseg.core.types import Array
 
-FALSE_SPOTS = 1.6
+FALSE_SPOTS = 1.8
 FEWEST_SCANS, FOLDS = 10, 5
 _MOST_NORMAL_SCANS = 400
-_PLANTED_PER_MARKED = 1.5
+_COPIES = 4
 _THRESHOLDS = np.geomspace(0.95, 0.01, 90)
 
 
 @dataclass(frozen=True, eq=False)
 class _Example:
-    """A scan's candidates, which of them lie in a box, and the features of lesions planted in it."""
+    """A scan's candidates, which of them lie in a box, the same of its disturbed copies, and planted lesions."""
 
     candidates: Candidates
     is_lesion: Array
+    copies: list[tuple[Array, Array]]
     planted: Array
 
 
+@one_blas_thread()
 def train_hot_spots(
     scans: Sequence[BoneScan],
     boxes: Sequence[Sequence[Box]],
@@ -58,9 +61,11 @@ def train_hot_spots(
     examples = []
     for index in tracked(range(len(scans)), part(progress, 0.3, 0.5), "Finding candidates"):
         scan = AtlasScan.of(_views(scans, index, skeleton))
-        candidates = find_candidates(scan, normal, skeleton)
-        planted = planted_features(scan, normal, skeleton, rng)
-        examples.append(_Example(candidates, _in_boxes(scan, candidates, boxes[index]), planted))
+        versions = [scan, *(disturbed(scan, rng) for _ in range(_COPIES))]
+        found = [find_candidates(version, normal, skeleton) for version in versions]
+        first, *rest = (_in_boxes(version, own, boxes[index]) for version, own in zip(versions, found, strict=True))
+        copies = [(own.features, is_lesion) for own, is_lesion in zip(found[1:], rest, strict=True)]
+        examples.append(_Example(found[0], first, copies, planted_features(scan, normal, skeleton, rng)))
     if sum(example.is_lesion.any() for example in examples) < FOLDS:
         raise InputError("Too few boxes hold a hot spot; check that they count pixels from each view's top left.")
     contexts = _held_out_contexts(examples, part(progress, 0.5, 0.8))
@@ -71,7 +76,7 @@ def train_hot_spots(
         spots.append(outlined_spots(views, AtlasScan.of(views), examples[index].candidates, chances, _THRESHOLDS[-1]))
     curve = np.array([(t, *sensitivity_and_false_spots(boxes, [decided(s, t) for s in spots])) for t in _THRESHOLDS])
     threshold = curve[curve[:, 2] <= false_spots, 0].min(initial=_THRESHOLDS[0])
-    return HotSpotModel(normal, *_fitted(examples), weights, float(threshold), curve)
+    return HotSpotModel(normal, _fitted(examples), weights, float(threshold), curve)
 
 
 def _views(scans: Sequence[BoneScan], index: int, skeleton: SkeletonModel) -> dict[str, Backdrop]:
@@ -111,16 +116,18 @@ def _held_out_contexts(examples: Sequence[_Example], progress: Progress) -> list
         _fitted([example for example, own in zip(examples, folds, strict=True) if own != fold])
         for fold in tracked(range(FOLDS), progress, "Cross-validating")
     ]
-    return [
-        context_of(example.candidates, own_log_odds(trees, network, example.candidates.features))
-        for example, (trees, network) in zip(examples, (fitted[fold] for fold in folds), strict=True)
-    ]
+    found = [example.candidates for example in examples]
+    return [context_of(own, fitted[fold].log_odds(own.features)) for own, fold in zip(found, folds, strict=True)]
 
 
-def _fitted(examples: Sequence[_Example]) -> tuple[Trees, Network]:
-    features = np.concatenate([example.candidates.features for example in examples])
-    is_lesion = np.concatenate([example.is_lesion for example in examples])
-    planted = np.random.default_rng(0).permutation(np.concatenate([example.planted for example in examples]))
-    planted = planted[: round(_PLANTED_PER_MARKED * is_lesion.sum())]
-    with_planted = np.concatenate([features, planted]), np.append(is_lesion, np.ones(len(planted), bool))
-    return fit_trees(features, is_lesion), fit_network(*with_planted)
+def _fitted(examples: Sequence[_Example]) -> Classifier:
+    marked = [(example.candidates.features, example.is_lesion) for example in examples]
+    copies = [copy for example in examples for copy in example.copies]
+    planted = np.concatenate([example.planted for example in examples])
+
+    def joined(*sets: tuple[Array, Array]) -> tuple[Array, Array]:
+        return np.concatenate([features for features, _ in sets]), np.concatenate([labels for _, labels in sets])
+
+    features, is_lesion = joined(*marked, (planted, np.ones(len(planted), bool)))
+    features[:, :SCAN_WIDE_FEATURES] = 0  # they would give away which scans were planted in
+    return Classifier(fit_trees(*joined(*marked, *copies), count=250), fit_trees(features, is_lesion, count=200))

@@ -1,0 +1,81 @@
+import csv
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from scipy import ndimage
+
+import priorseg
+from priorseg.cli.main import main
+
+
+def reposed(views):
+    """Turned, moved, bent and brighter."""
+    rows, columns = np.indices(views.shape[1:], float)
+    at = rows + 14 + 0.03 * (columns - 128), columns - 0.03 * (rows - 400) + 4 * np.sin(rows / 120)
+    front, back = (ndimage.map_coordinates(view, at, order=1) for view in (views[0], views[1, :, ::-1]))
+    return 1.4 * np.stack([front, back[:, ::-1]])
+
+
+def changes(follow_up):
+    return sorted((change.change, change.region) for change in follow_up.changes)
+
+
+@pytest.fixture(scope="module")
+def visits(patient, lesions):
+    earlier, later = patient.with_lesions(*lesions[:2]), reposed(patient.with_lesions(*lesions[1:]))
+    return patient.segment(earlier), patient.segment(later)
+
+
+def test_lesions_are_new_gone_or_persisting_after_a_change_of_pose(visits):
+    follow_up = priorseg.compare_bone_scans(*visits)
+    assert changes(follow_up) == [("gone", "thoracic spine"), ("new", "right ribs"), ("persisting", "left ilium")]
+    new, gone, persisting = follow_up.changes
+    assert persisting.uptake_ratio == pytest.approx(1, abs=0.1)
+    difference = sitk.GetArrayFromImage(follow_up.difference["posterior"])
+    assert difference[new.y, new.x] > 2
+    assert difference[gone.y, gone.x] < -2
+    assert np.abs(difference).mean() < 0.03
+
+
+def test_unchanged_uptake_is_not_new_because_one_scan_did_not_list_it(diseased):
+    unlisted = replace(diseased.findings, spots=())
+    for pair in ((unlisted, diseased), (diseased, unlisted)):
+        assert priorseg.compare_bone_scans(*pair).counts == {"new": 0, "gone": 0, "persisting": 3, "not covered": 0}
+
+
+def test_a_lesion_beyond_the_other_scan_is_neither_new_nor_gone(patient):
+    lesion = patient.lesion("left femoral shaft", "anterior", radius=5, along=0.7)
+    whole, short = patient.segment(patient.with_lesions(lesion)), patient.segment(patient.views[:, : lesion.y - 30])
+    for pair in ((whole, short), (short, whole)):
+        assert changes(priorseg.compare_bone_scans(*pair)) == [("not covered", "left femoral shaft")]
+
+
+def test_scans_may_differ_in_size_views_and_way_up(patient, lesions, visits):
+    later = patient.with_lesions(*lesions[1:])[1, ::-1, ::-1].reshape(512, 2, 128, 2).sum((1, 3))
+    follow_up = priorseg.compare_bone_scans(visits[0], patient.segment([None, later], pixel_size=4.6))
+    assert changes(follow_up) == changes(priorseg.compare_bone_scans(*visits))
+    assert follow_up.status == "review"
+
+
+def test_scans_that_cannot_be_compared_are_refused(patient, diseased):
+    front, back = patient.segment([patient.views[0], None]), patient.segment([None, patient.views[1]])
+    with pytest.raises(priorseg.InputError, match="a view they share"):
+        priorseg.compare_bone_scans(front, back)
+    with pytest.raises(priorseg.InputError, match="No skeleton was found in the later"):
+        priorseg.compare_bone_scans(diseased, replace(diseased.findings, status="failed"))
+
+
+def test_the_command_compares_result_folders_and_harms_neither(visits, tmp_path, capsys):
+    earlier, later, out = (str(tmp_path / name) for name in ("earlier", "later", "out"))
+    visits[0].save(earlier)
+    visits[1].save(later)
+    assert main(["bone", "compare", earlier, later, "--out", out]) == 0
+    rows = csv.DictReader((tmp_path / "out" / "changes.csv").read_text().splitlines())
+    assert [row["change"] for row in rows] == ["new", "gone", "persisting"]
+    assert "1 new, 1 gone, 1 persisting" in (tmp_path / "out" / "report.html").read_text("utf-8")
+    assert main(["bone", "compare", earlier, later, "--out", later]) == 2
+    assert main(["bone", "compare", earlier, out, "--out", out + "2"]) == 2
+    assert "has no findings.json" in capsys.readouterr().err
+    assert priorseg.load_findings(later).lesion_count == 2
