@@ -73,14 +73,14 @@ def main():
                 write_image(result.labels, args.out / name / case.id / "labels.nrrd")
                 statuses[name][result.status] += 1
             grid = Grid.of(image)
+            # The mean shape where the last of the ways began.
+            write_image(to_image(result.start.mask(grid), grid), args.out / "start" / case.id / "labels.nrrd")
             if args.whole:
                 large, box = uncropped(image, whole, seed=number)
                 result = segment_organ(large, model)
                 found = to_image(sitk.GetArrayFromImage(result.labels)[box], grid)
                 write_image(found, args.out / "uncropped" / case.id / "labels.nrrd")
                 statuses["uncropped"][result.status] += 1
-            # The mean shape where the last of the ways began.
-            write_image(to_image(result.start.mask(grid), grid), args.out / "start" / case.id / "labels.nrrd")
     write_csv(("id", "labels"), scored, args.out / "scored.csv")
     print(f"median fit to the masks {sorted(fits)[len(fits) // 2]:.4f}, worst {min(fits):.4f}")
     for name in ("start", *statuses):
