@@ -3,6 +3,8 @@
 SHARED holds data/ and tools/peers.py, whose crop, start and timer serve every method of a pair alike; the peers get
 its intensity window and PriorSeg the raw values. DAYS holds 002-seed0/ and 005-seed0/ from tools/simulate_days.py.
 A slow peer runs on the first cases only, and is compared with PriorSeg on those same cases.
+Times are CPU seconds, so set OMP_NUM_THREADS, OPENBLAS_NUM_THREADS and ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS to 1;
+or, on an idle machine, leave them and pass --wall.
 Needs itk-elastix and antspyx.
 """
 
@@ -12,6 +14,7 @@ import sys
 import time
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -24,12 +27,13 @@ from priorseg.core.metrics import dice
 array = sitk.GetArrayFromImage
 # Per set, how many cases each peer gets; for the pelvis, of each patient and organ.
 PAIRS = {
-    "hippocampus": {"demons": 50, "syn-cc": 6, "elastix": 6},
+    "hippocampus": {"demons": 50, "syn-cc": 4, "elastix": 4},
     "prostate-mr": {"demons": 8, "syn": 3, "elastix": 8},
     "pelvis": {"demons": 8, "syn": 1, "elastix": 4},
 }
 # Per set: the peer, its number of atlases, and its number of cases.
-VOTES = {"hippocampus": ("demons", 10, 20), "prostate-mr": ("elastix", 5, 2)}
+VOTES = {"hippocampus": ("demons", 10, 12), "prostate-mr": ("elastix", 5, 2)}
+clock = time.process_time
 FIRST_DAY = 7  # days 8 to 15 are registered with day 1
 
 
@@ -51,9 +55,9 @@ def run_register(peers, case, atlas_table, label):
 
     with mock.patch.dict(peers.PEERS, priorseg=carry), mock.patch.object(peers, "read_image", read_raw):
         row = run_peer(peers, "priorseg", case, atlas_table, label)
-    began, found = time.perf_counter(), results[0]
+    began, found = clock(), results[0]
     _ = found.moving_to_fixed
-    row["inverse_seconds"] = time.perf_counter() - began
+    row["inverse_seconds"] = clock() - began
     return row | {
         "jacobian": found.least_jacobian,
         "round_trip": found.round_trip_error,
@@ -98,9 +102,9 @@ def measure_pairs(peers, name, data, days):
 
 def measure_atlas(peers, name, data):
     table = data / name / "train/cases.csv"
-    training, began = read_cases(table), time.perf_counter()
+    training, began = read_cases(table), clock()
     atlas = priorseg.train_atlas([case.image for case in training], [case.labels for case in training])
-    print(f"{name}: trained on {len(training)} images in {time.perf_counter() - began:.0f} s")
+    print(f"{name}: trained on {len(training)} images in {clock() - began:.0f} s")
     (peer, atlases, count), rows = VOTES[name], []
     for place, case in enumerate(read_cases(data / name / "test/cases.csv")):
         row = {"priorseg": segmented(case, atlas, "sdm+elastic")}
@@ -117,9 +121,11 @@ def measure_atlas(peers, name, data):
 
 
 def segmented(case, atlas, regularization):
+    began = clock()
     result = priorseg.segment_with_atlas(case.image, atlas, regularization)
+    seconds = clock() - began
     found, truth = array(result.labels), array(case.labels)
-    row = {"dice": dice(found > 0, truth > 0), "seconds": result.seconds, "flagged": result.status != "ok"}
+    row = {"dice": dice(found > 0, truth > 0), "seconds": seconds, "flagged": result.status != "ok"}
     return row | {f"label {value}": dice(found == value, truth == value) for value in atlas.names}
 
 
@@ -137,15 +143,22 @@ def compare(title, rows, peer):
 
 
 def main():
+    global clock
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shared", type=Path)
     parser.add_argument("days", type=Path)
     parser.add_argument("--pairs", nargs="*", default=PAIRS, choices=PAIRS)
     parser.add_argument("--atlases", nargs="*", default=VOTES, choices=VOTES)
     parser.add_argument("--rows", type=Path, help="a JSON file for every case's figures")
+    parser.add_argument("--wall", action="store_true", help="time by the wall clock")
+    parser.add_argument("--peers", nargs="*", help="run only these peers on the pairs")
     args = parser.parse_args()
+    clock = time.perf_counter if args.wall else time.process_time
     sys.path.insert(0, str(args.shared / "tools"))
     peers, data = import_module("peers"), args.shared / "data"
+    peers.time = SimpleNamespace(perf_counter=clock)
+    for name, counts in PAIRS.items():
+        PAIRS[name] = {peer: count for peer, count in counts.items() if peer in (args.peers or counts)}
     # Loading is not timed.
     _ = import_module("ants"), import_module("itk").ElastixRegistrationMethod, priorseg.register
     rows = {f"{name} pairs": measure_pairs(peers, name, data, args.days) for name in args.pairs}

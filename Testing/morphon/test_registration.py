@@ -193,6 +193,19 @@ def test_unrelated_images_are_flagged_and_still_do_not_fold(ndim):
     assert found.least_jacobian > 0
 
 
+def test_the_inverse_stays_exact_where_voxels_are_much_finer_than_the_field():
+    found = register(*pair(2, known_map(2, size=4)), resolution=5)
+    plain = found.deformation.moving_to_fixed()
+    points = middle_points(FIXED[2])
+    misses = [
+        np.linalg.norm(
+            [back.TransformPoint(found.fixed_to_moving.TransformPoint(p)) for p in points] - points, axis=1
+        ).mean()
+        for back in (found.moving_to_fixed, plain)
+    ]
+    assert misses[0] < 0.6 * misses[1]
+
+
 def test_bowel_gas_is_filled_and_the_air_around_a_patient_is_not():
     ct = np.full((1, 30, 30, 30), 40, np.float32)
     ct[..., :6], ct[..., 6:10], ct[:, 12:18, 12:18, 18:24] = -1000, -100, -950

@@ -62,5 +62,5 @@ def fit_mean(
     explained = run_morphon(mean, image, stages, start, part(progress, 0, 0.4))
     if "elastic" not in regularization:
         return Fit(explained, explained)
-    stages = bending_stages([middle, finest], _STIFFNESS, explained.deformation.field)
+    stages = bending_stages([coarse, middle, finest], _STIFFNESS, explained.deformation.field)
     return Fit(explained, run_morphon(mean, image, stages, explained.deformation, part(progress, 0.4, 1)))

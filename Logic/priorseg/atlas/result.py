@@ -16,6 +16,7 @@ from priorseg.core.images import to_image
 from priorseg.core.overlay import draw_overlay, save_picture
 from priorseg.core.results import Status, write_result
 from priorseg.core.sampling import sample_linear
+from priorseg.core.threads import one_blas_thread
 from priorseg.core.types import Array, FilePath
 from priorseg.morphon.deformation import Deformation
 from priorseg.morphon.planes import flat_grid, flattened
@@ -60,6 +61,7 @@ class AtlasResult:
         return to_image(values.reshape(grid.shape), grid)
 
     @cached_property
+    @one_blas_thread()
     def warped_atlas(self) -> sitk.Image:
         """The mean image on the image's grid; zero beyond the atlas."""
         grid, mean = Grid.of(self.image), self.atlas.mean
@@ -76,6 +78,7 @@ class AtlasResult:
         return everywhere(self.deformation, self.atlas.grid, Grid.of(self.image)).fixed_to_moving()
 
     @cached_property
+    @one_blas_thread()
     def image_to_atlas(self) -> sitk.Transform:
         """Takes the image's points to the atlas's."""
         return everywhere(self.deformation, self.atlas.grid, Grid.of(self.image)).moving_to_fixed()

@@ -13,6 +13,7 @@ from priorseg.core.errors import InputError
 from priorseg.core.grid import Grid
 from priorseg.core.images import to_image
 from priorseg.core.progress import Progress, part
+from priorseg.core.threads import one_blas_thread
 from priorseg.core.types import Array
 from priorseg.morphon.planes import flattened
 from priorseg.morphon.preparing import box_around, corners, near, normalised, to_picture
@@ -30,6 +31,7 @@ _LEAST_SEEN = 0.8
 _VOLUME_FACTOR = 2.0
 
 
+@one_blas_thread()
 def segment_with_atlas(
     image: sitk.Image, atlas: Atlas, regularization: str = DEFAULT_REGULARIZATION, *, progress: Progress | None = None
 ) -> AtlasResult:

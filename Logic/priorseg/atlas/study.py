@@ -8,9 +8,11 @@ from priorseg.atlas.cases import Cases
 from priorseg.atlas.training import TrainingFields, registered
 from priorseg.core.errors import InputError
 from priorseg.core.progress import Progress, part
+from priorseg.core.threads import one_blas_thread
 from priorseg.morphon.study import FOLDS, ModelStudy, study_model
 
 
+@one_blas_thread()
 def study_atlas(
     images: Sequence[sitk.Image], labels: Sequence[sitk.Image] | None = None, *, progress: Progress | None = None
 ) -> ModelStudy:

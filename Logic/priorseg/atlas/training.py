@@ -17,12 +17,13 @@ from priorseg.core.grid import Grid
 from priorseg.core.progress import Progress, part, tracked
 from priorseg.core.sampling import sample_linear
 from priorseg.core.separable import resize
+from priorseg.core.threads import one_blas_thread
 from priorseg.core.types import Array
 from priorseg.morphon.deformation import Deformation
 from priorseg.morphon.iteration import Outcome, run_morphon
 from priorseg.morphon.pyramid import Picture
 from priorseg.morphon.regularisers import DEFAULT_REGULARIZATION
-from priorseg.morphon.schedule import pair_stages
+from priorseg.morphon.schedule import bending_stages, linear_stages, spacings
 from priorseg.morphon.sdm import DeformationModel
 from priorseg.morphon.shading import FAR, ShadedPicture
 from priorseg.morphon.warping import sample_labels, within
@@ -35,6 +36,7 @@ _TRIALS = 5
 _COARSER = 1.5  # than the atlas: the examples keep the finer differences
 
 
+@one_blas_thread()
 def train_atlas(
     images: Sequence[sitk.Image],
     labels: Sequence[sitk.Image],
@@ -120,7 +122,8 @@ def registered(cases: Cases, progress: Progress | None) -> Iterator[tuple[int, C
     grid, count = cases.grid, len(cases.values)
     chosen = _spread(len(cases), _MEAN_CASES)
     share = 0.4 * len(chosen) * _MEAN_ROUNDS / (0.4 * len(chosen) * _MEAN_ROUNDS + len(cases))
-    stages = pair_stages(grid, _COARSER * float(grid.spacing.mean()), "elastic", _STIFFNESS)
+    levels = spacings(grid, _COARSER * float(grid.spacing.mean()))
+    stages = linear_stages(levels, "elastic") + bending_stages(levels, _STIFFNESS)
     pictures = [cases.load(index).guided(count).shrunk(cases.spacing) for index in chosen]
     first = cases.load(cases.reference).guided(count)
     reference = Picture(cases.start(cases.reference).warp(first.bands, first.grid, grid.shape), grid)

@@ -11,10 +11,10 @@ from priorseg.morphon import fields
 from priorseg.morphon.equations import Equations
 from priorseg.morphon.regularisers import State
 
+LEAST_TENSION = 0.005
 _WAVES = 0.65  # the share of the cosines along an axis that is used; bending makes the shorter ones too dear
 _GAIN = 1.4  # real images' local frequency is below the filters' centre, so a plain step falls short
 _DAMPING = 0.02  # of the mean certainty: the cost of a step as such
-_TENSION = 0.005  # of the bending cost, for the first derivatives
 _ROUNDS = 10
 
 
@@ -22,6 +22,7 @@ _ROUNDS = 10
 class Bending:
     """Minimise the misfit of Eq. 2 plus `cost` times the field's squared second derivatives, per element.
 
+    `tension` adds that share of the cost for the squared first derivatives.
     Normalised averaging reaches a few elements; this fills a whole organ from its edges in one step. The bending is
     measured from the field `rest`, or from zero. The step is found by conjugate gradients among cosines, where the
     penalty is diagonal, and is composed invertibly with the field.
@@ -29,6 +30,7 @@ class Bending:
 
     cost: float
     rest: Array | None = None
+    tension: float = LEAST_TENSION
 
     def __call__(self, state: State, equations: Equations) -> State:
         deformation = state.deformation
@@ -43,7 +45,7 @@ class Bending:
         bases = [_cosines(n) for n in shape]
         back = [basis.T for basis in bases]
         waves = reduce(np.add, np.ix_(*[(np.pi * np.arange(len(b)) / b.shape[1]) ** 2 for b in bases]))
-        cost = (self.cost * waves * (waves + _TENSION)).astype(np.float32)
+        cost = (self.cost * waves * (waves + self.tension)).astype(np.float32)
         residual = _GAIN * _transformed(equations.vector, bases) - cost * _transformed(bent, bases)
         cost += _DAMPING
         scaling = 1 / (cost + 1 / len(shape))

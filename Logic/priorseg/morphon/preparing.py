@@ -7,9 +7,11 @@ from scipy import ndimage
 from priorseg.core.errors import InputError
 from priorseg.core.grid import Grid
 from priorseg.core.images import labels_on, to_bands
+from priorseg.core.sampling import sample_linear
 from priorseg.core.types import Array
 from priorseg.morphon.pyramid import Picture
 
+_BINS = 16
 _SHORTEST = 4  # elements along an axis
 _SOFT_TISSUE = (-150.0, 200.0)  # HU
 _GAS, _BOWEL = -200.0, 20.0  # HU
@@ -59,13 +61,17 @@ def occupied(mask: Array, grid: Grid) -> Grid:
     return grid.cropped(ndimage.find_objects((mask > 0).view(np.uint8))[0])
 
 
-def normalised(picture: Picture) -> Picture:
-    """Each band from about 0 to 1, with extremes compressed, since certainty grows with contrast."""
+def normalised(picture: Picture, *, spread: bool = False) -> Picture:
+    """Each band from about 0 to 1, with extremes compressed, since certainty grows with contrast.
+
+    `spread` also evens out the histogram, so that two images with different responses to tissue look more alike.
+    """
     bands = np.empty(picture.bands.shape, np.float32)
     for band, result in zip(picture.bands, bands, strict=True):
         sample = band.ravel() if picture.mask is None else band[picture.mask > 0]
         sample = np.sort(sample[:: len(sample) // 8000 | 1])
-        if _in_hounsfield_units(sample):
+        is_ct = _in_hounsfield_units(sample)
+        if is_ct:
             band, (low, high) = _without_gas(np.maximum(band, -1000), picture.grid), _SOFT_TISSUE
         else:
             low, high = sample[[len(sample) // 200, -1 - len(sample) // 200]]
@@ -73,7 +79,16 @@ def normalised(picture: Picture) -> Picture:
                 low, high = band.min(), band.max()
         np.multiply(band - low, 1 / (high - low) if high > low else 0, out=result)
         result[...] = 0.9 * np.clip(result, 0, 1) + 0.1 * np.clip(result, -3, 4)
+        if spread and not is_ct and high > low:
+            result[...] = _evened(result, (sample - low) / (high - low))
     return Picture(bands, picture.grid, picture.mask)
+
+
+def _evened(values: Array, sample: Array) -> Array:
+    """Histogram equalisation with a limited slope, or the noise of a large background would be stretched."""
+    slopes = np.clip(np.histogram(sample, _BINS, (0, 1))[0] * _BINS / len(sample), 0.3, 2)
+    levels = np.concatenate([[0], np.cumsum(slopes) / slopes.sum()])
+    return sample_linear(levels, [values * _BINS]) + values - np.clip(values, 0, 1)
 
 
 def _in_hounsfield_units(ordered: Array) -> bool:

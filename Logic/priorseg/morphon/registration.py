@@ -9,6 +9,7 @@ import SimpleITK as sitk
 from priorseg.core.errors import InputError
 from priorseg.core.grid import Grid
 from priorseg.core.progress import Progress, part
+from priorseg.core.threads import one_blas_thread
 from priorseg.core.types import Array
 from priorseg.morphon.deformation import Deformation
 from priorseg.morphon.iteration import Outcome, run_morphon
@@ -17,7 +18,7 @@ from priorseg.morphon.planes import flattened, is_slice
 from priorseg.morphon.preparing import near, normalised, occupied, to_picture
 from priorseg.morphon.pyramid import Picture
 from priorseg.morphon.result import Registration
-from priorseg.morphon.schedule import MOST_ELEMENTS, pair_stages, spacings, working_spacing
+from priorseg.morphon.schedule import MOST_ELEMENTS, bending_stages, linear_stages, spacings, working_spacing
 from priorseg.morphon.shading import ShadedPicture
 from priorseg.morphon.start import find_start, search_spacing
 from priorseg.morphon.transforms import to_deformation
@@ -28,6 +29,7 @@ _LEAST_OVERLAP = 0.25
 _MARGIN = 0.15  # of a region's size: what is kept around it, for the filters and for the motion still to be found
 
 
+@one_blas_thread()
 def register(
     fixed: sitk.Image,
     moving: sitk.Image,
@@ -44,7 +46,7 @@ def register(
 
     Masks are nonzero where an image counts. `initial` takes fixed points to moving ones; without it the start is
     searched for. `regularization` is one of REGISTRATION_KINDS. `resolution` is the finest working element in mm;
-    the field has one vector for two of them. `stiffness` scales the smoothing of the field.
+    the field has one vector for two of them. `stiffness` scales the cost of bending the field.
     """
     began, report = time.perf_counter(), part(progress)
     _check(fixed, moving, initial, regularization, resolution, stiffness)
@@ -58,20 +60,25 @@ def register(
     finest = resolution or max(working_spacing(target.grid), working_spacing(source.grid) / scale_of(start.affine))
     if target.grid.extent.prod() / finest**target.grid.ndim > 4 * MOST_ELEMENTS:
         raise InputError(f"A resolution of {finest:g} mm is too fine for so large an image; raise it, or give a mask.")
-    target, source = normalised(target.shrunk(finest)), normalised(source.shrunk(finest * scale_of(start.affine)))
+    target = ShadedPicture.of(normalised(target.shrunk(finest), spread=True))
+    source = normalised(source.shrunk(finest * scale_of(start.affine)), spread=True)
+    levels = spacings(target.grid, finest)
     if initial is None:
         start = Deformation.from_affine(target.grid, start.affine)
     else:
         start = to_deformation(initial, target.grid, Grid.of(fixed), Grid.of(moving))
-        inverted = target.level(spacings(target.grid, finest)[0]).compare(source, start).agreement() < -0.2
+        inverted = target.level(levels[0]).compare(source, start).agreement() < -0.2
     if inverted:
         source = Picture(1 - source.bands, source.grid, source.mask)
-    stages = pair_stages(target.grid, finest, regularization, stiffness)
-    target = ShadedPicture.of(target)
-    outcome = run_morphon(target, source, stages, start, part(progress, 0.1, 1))
+    outcome = run_morphon(target, source, linear_stages(levels, regularization), start, part(progress, 0.1, 0.2))
+    linear_agreement = outcome.comparison.agreement()
+    if regularization == "elastic":
+        stages = bending_stages(levels, stiffness, agreement=linear_agreement)
+        outcome = run_morphon(target, source, stages, outcome.deformation, part(progress, 0.2, 1))
     agreement = outcome.comparison.agreement()
     settings = {"regularization": regularization, "resolution": finest, "stiffness": stiffness}
-    reasons = _doubts(outcome, target, source, stages[0].spacing)
+    # A free field makes even unrelated images agree fairly well; the affine part alone cannot.
+    reasons = _doubts(outcome, agreement if agreement > _CLEAR_AGREEMENT else linear_agreement, source)
     found, seconds = outcome.deformation, time.perf_counter() - began
     fixed, moving = sitk.Image(fixed), sitk.Image(moving)  # copies on write, so the caller may change theirs
     return Registration(fixed, moving, found, outcome.certainty, agreement, inverted, reasons, seconds, settings)
@@ -95,20 +102,17 @@ def overlapping(fixed: Picture, moving: Picture, affine: Array) -> tuple[Picture
     return fixed, near(moving, fixed.grid, affine, _MARGIN)
 
 
-def _doubts(outcome: Outcome, fixed: Picture, moving: Picture, coarsest: float) -> list[str]:
+def _doubts(outcome: Outcome, agreement: float, moving: Picture) -> list[str]:
     """Why a person should look at a registration before using it."""
     reasons = []
     level, affine = outcome.comparison.level, outcome.deformation.affine
-    agreement = outcome.comparison.agreement()
-    if _LEAST_AGREEMENT <= agreement < _CLEAR_AGREEMENT:
-        # A free field makes even unrelated images agree this well; the affine part alone cannot.
-        linear = Deformation.from_affine(fixed.grid, affine)
-        agreement = fixed.level(coarsest).compare(moving.shrunk(coarsest * scale_of(affine)), linear).agreement()
     if agreement < _LEAST_AGREEMENT:
         reasons.append(f"The images agree poorly ({agreement:.2f}, where 1 is alike).")
     room = min(_volume(level.grid, level.mask), _volume(moving.grid, moving.mask) / abs(np.linalg.det(affine)))
     if _volume(level.grid, outcome.comparison.weight) < _LEAST_OVERLAP * room:
         reasons.append("The images barely overlap after registration.")
+    if np.linalg.det(affine) <= 0:
+        reasons.append("The map mirrors the image.")
     stretches = np.linalg.svd(affine[:-1, :-1], compute_uv=False)
     if stretches[0] > 2 * stretches[-1]:
         reasons.append("The image had to be stretched more than twice as much one way as another.")

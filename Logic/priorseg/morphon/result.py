@@ -18,10 +18,11 @@ from priorseg.core.images import labels_on, resample, to_image
 from priorseg.core.overlay import save_picture
 from priorseg.core.results import Status, write_result
 from priorseg.core.sampling import sample_linear
+from priorseg.core.threads import one_blas_thread
 from priorseg.core.types import Array, FilePath
 from priorseg.morphon.deformation import Deformation
 from priorseg.morphon.planes import lifted
-from priorseg.morphon.transforms import everywhere, write_transform
+from priorseg.morphon.transforms import everywhere, inverse_transform, write_transform
 from priorseg.morphon.warping import sample_labels, warped
 
 _PANEL = 384
@@ -60,9 +61,10 @@ class Registration:
         return self._everywhere.fixed_to_moving()
 
     @cached_property
+    @one_blas_thread()
     def moving_to_fixed(self) -> sitk.Transform:
         """Takes moving points to fixed ones."""
-        return self._everywhere.moving_to_fixed()
+        return inverse_transform(self._everywhere, Grid.of(self.fixed))
 
     @cached_property
     def least_jacobian(self) -> float:
@@ -96,6 +98,7 @@ class Registration:
         grid = self._registered_grid
         return resample(to_image(self.field_certainty.reshape(grid.shape), grid), Grid.of(self.fixed), nearest=False)
 
+    @one_blas_thread()
     def warp(self, image: sitk.Image) -> sitk.Image:
         """Any image in the moving one's space, on the fixed grid: linear, float32, and zero where it has no data."""
         grid, fixed = self._grid_of(image), Grid.of(self.fixed)
@@ -103,6 +106,7 @@ class Registration:
         bands = np.ascontiguousarray(np.moveaxis(values, -1, 0) if values.ndim > grid.ndim else values, np.float32)
         return to_image(warped(bands, grid, self._everywhere, fixed, sample_linear), fixed)
 
+    @one_blas_thread()
     def warp_labels(self, labels: sitk.Image) -> sitk.Image:
         """Labels in the moving image's space, on the fixed grid."""
         grid, fixed = self._grid_of(labels), Grid.of(self.fixed)

@@ -4,7 +4,7 @@ import math
 
 from priorseg.core.grid import Grid
 from priorseg.core.types import Array
-from priorseg.morphon.bending import Bending
+from priorseg.morphon.bending import LEAST_TENSION, Bending
 from priorseg.morphon.iteration import Stage
 from priorseg.morphon.regularisers import Affine
 from priorseg.morphon.rigid import Rigid
@@ -12,6 +12,7 @@ from priorseg.morphon.rigid import Rigid
 MOST_ELEMENTS = 4_000_000
 _COARSEST_ACROSS = {2: 28, 3: 14}  # elements
 _BENDING = 0.22
+_ALIKE = 0.8
 
 
 def working_spacing(grid: Grid) -> float:
@@ -26,18 +27,22 @@ def spacings(grid: Grid, finest: float) -> list[float]:
     return [finest * (coarsest / finest) ** (k / max(steps, 1)) for k in range(steps, -1, -1)]
 
 
-def pair_stages(grid: Grid, finest: float, kind: str, stiffness: float) -> list[Stage]:
-    """The stages of `register` for the fixed `grid`."""
-    levels = spacings(grid, finest)
+def linear_stages(levels: list[float], kind: str) -> list[Stage]:
+    """Rigid, then affine unless `kind` is "rigid": at the coarsest level alone where an elastic part follows."""
     linear = Rigid() if kind == "rigid" else Affine()
     stages = [Stage(levels[0], 2, Rigid()), Stage(levels[0], 3, linear)]
-    if kind != "elastic":
-        return stages + [Stage(spacing, 4, linear) for spacing in levels[1:] or levels]
-    return stages + bending_stages(levels[1:] or levels, stiffness)
+    return stages if kind == "elastic" else stages + [Stage(spacing, 4, linear) for spacing in levels[1:] or levels]
 
 
-def bending_stages(levels: list[float], stiffness: float = 1.0, rest: Array | None = None) -> list[Stage]:
-    """Elastic stages at these element sizes, bending the field away from `rest`."""
-    finest = levels[-1]
-    cost = _BENDING * stiffness / finest
-    return [Stage(spacing, 6 if spacing > finest else 4, Bending(cost * spacing, rest)) for spacing in levels]
+def bending_stages(
+    levels: list[float], stiffness: float, rest: Array | None = None, agreement: float = 1.0
+) -> list[Stage]:
+    """Elastic stages at all but the coarsest of `levels`, bending the field away from `rest`.
+
+    Images whose affine `agreement` is low hold things that have no match. Tension keeps the field from chasing them.
+    """
+    finest, tension = levels[-1], LEAST_TENSION + 2 * max(_ALIKE - agreement, 0)
+    return [
+        Stage(spacing, 6 if spacing > finest else 4, Bending(_BENDING * stiffness * spacing / finest, rest, tension))
+        for spacing in levels[1:] or levels
+    ]

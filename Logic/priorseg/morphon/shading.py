@@ -27,7 +27,7 @@ _FLOOR = 0.4  # of the mean squared slope and difference: weaker structure than 
 
 @dataclass(frozen=True, eq=False)
 class ShadedPicture(Picture):
-    """A fixed picture whose comparisons use shading as well as phase, equalised over `reach`."""
+    """A fixed picture whose comparisons use shading as well as phase, equalised over `reach`, or more when coarse."""
 
     reach: float = NEAR
 
@@ -39,7 +39,9 @@ class ShadedPicture(Picture):
         level = super().level(spacing, frequency)
         if not isinstance(level, _ShadedLevel):
             bands = self.resized(tuple(2 * n for n in level.grid.shape)).bands
-            level = _ShadedLevel(level.grid, level.responses, level.mask, frequency, bands, self.reach)
+            coarser = max(spacing / self.grid.voxel_volume ** (1 / self.grid.ndim), 1)
+            reach = min(self.reach * coarser**2, FAR)
+            level = _ShadedLevel(level.grid, level.responses, level.mask, frequency, bands, reach)
             self._levels[spacing, frequency] = level
         return level
 

@@ -19,6 +19,9 @@ _MOST_ELEMENTS = 400_000  # in the larger one
 _TURN = np.radians(12)
 _MOST_TURNS = 6
 _BETTER = 1.04  # a turn must raise the score by this factor, or noise would choose
+# Two people's scans match weakly everywhere, and are mostly framed alike. So, between images of similar size, leaving
+# the centre costs up to this share of a perfect score, reached at this share of the size.
+_DOUBT, _FRAMING = 0.07, 0.25
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,13 @@ class _Search:
         lengths = np.maximum(span, lattice.shape) + np.minimum(span, lattice.shape) // 2
         self.padded = tuple(fft.next_fast_len(int(n), real=True) for n in lengths)
         self.spectrum = fft.rfftn(self.moving.bands, self.padded)
-        self.centred = (lattice.shape - span) / 2
+        half = np.array(self.padded) / 2
+        centred = (lattice.shape - span) / 2
+        offsets = [(np.arange(2 * n) - c + n) % (2 * n) - n for n, c in zip(half, centred, strict=True)]
+        self.shifts = [offset + c for offset, c in zip(offsets, centred, strict=True)]
+        astray = sum(np.square(offset) for offset in np.ix_(*offsets)) / (_FRAMING * _ACROSS[lattice.ndim]) ** 2
+        alike = moving.grid.extent.prod() < 3 * fixed.grid.extent.prod()
+        self.cost = _DOUBT * alike * float(np.linalg.norm(self.moving.bands)) * np.minimum(astray, 1)
 
     def best_shift(self, angles: Array) -> Start:
         centre, turn = self.fixed.grid.centre, rotation(angles)
@@ -79,10 +88,9 @@ class _Search:
         template /= np.linalg.norm(template) + 1e-12
         shading, edges = fft.irfftn(self.spectrum * fft.rfftn(template, self.padded).conj(), self.padded)
         # Inverted contrast is the rarer case, so it has to win clearly.
-        scores = np.maximum(shading, -0.7 * shading) + edges
+        scores = np.maximum(shading, -0.7 * shading) + edges - self.cost
         peak = np.unravel_index(scores.argmax(), scores.shape)
-        half = np.array(self.padded) / 2
-        shift = (peak - self.centred + half) % self.padded - half + self.centred + _between(scores, peak)
+        shift = [shifts[at] for shifts, at in zip(self.shifts, peak, strict=True)] + _between(scores, peak)
         turned[:-1, -1] += self.moving.grid.to_world(shift) - self.window.origin
         return Start(turned, bool(shading[peak] < 0), float(scores[peak]))
 

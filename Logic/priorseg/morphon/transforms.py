@@ -10,8 +10,11 @@ from priorseg.core.types import FilePath
 from priorseg.morphon import fields
 from priorseg.morphon.deformation import Deformation, homogeneous
 from priorseg.morphon.planes import is_slice, lifted, plane_frame
+from priorseg.morphon.warping import sampled_on
 
 _SAMPLES = 64_000  # points at which a non-linear transform is read
+_MOST_VOXELS = 3.0  # between two vectors of an inverse
+_MOST_VECTORS = 1_500_000
 
 
 def read_transform(path: FilePath) -> sitk.Transform:
@@ -54,6 +57,19 @@ def everywhere(deformation: Deformation, fixed: Grid, moving: Grid) -> Deformati
     """The map as it is handed out: without an edge, and in 3D where an image is a volume of one slice."""
     whole = _faded(deformation)
     return lifted(whole, fixed, moving) if whole.grid.ndim < moving.ndim else whole
+
+
+def inverse_transform(deformation: Deformation, fixed: Grid) -> sitk.Transform:
+    """The inverse, held at twice the field's resolution along axes where the voxels of `fixed` are much finer.
+
+    An inverse is not linear between the field's elements, and the error counts for more in a small voxel.
+    """
+    grid = deformation.grid
+    splits = np.where(np.linalg.norm(np.linalg.solve(fixed.matrix, grid.matrix), axis=0) > _MOST_VOXELS, 2, 1)
+    finer = Grid(tuple(((np.array(grid.shape) - 1) * splits + 1).tolist()), grid.matrix / splits, grid.origin)
+    if np.prod(finer.shape) <= _MOST_VECTORS:
+        deformation = Deformation(finer, sampled_on(finer, deformation.field, grid), deformation.affine)
+    return deformation.moving_to_fixed()
 
 
 def _faded(deformation: Deformation) -> Deformation:
