@@ -122,3 +122,16 @@ def test_cases_are_paired_only_beyond_doubt_and_follow_deletions(make, scene):
     assert pairs == {"day1_ct": "day1-label", "day11_ct": "day11_labels", "day2": "Segmentation"}
     scene.RemoveNode(volumes[0])
     assert len(cases.listed_cases("list")) == 2
+
+
+def test_a_case_table_gives_the_same_cases_as_the_scene(pelvis, days, tmp_path):
+    for number, day in enumerate(days):
+        sitk.WriteImage(day.image, tmp_path / f"{number}.nrrd")
+        sitk.WriteImage(day.labels, tmp_path / f"{number}-labels.nrrd")
+    rows = [f"{number},{number}.nrrd,{number}-labels.nrrd" for number in range(len(days))]
+    (tmp_path / "cases.csv").write_text("\n".join(["id,image,labels", *rows]))
+    for_organ = organs.cases_from_table(tmp_path / "cases.csv", str(BLADDER))
+    for_atlas = atlases.cases_from_table(tmp_path / "cases.csv")
+    assert for_organ.name == "label 1"
+    assert np.array_equal(sitk.GetArrayFromImage(for_organ.masks[2]) > 0, pelvis[2][2])
+    assert np.array_equal(sitk.GetArrayFromImage(for_atlas.labels[2]) == BLADDER, pelvis[2][2])

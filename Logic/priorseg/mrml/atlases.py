@@ -9,8 +9,7 @@ from priorseg.atlas.model import Atlas
 from priorseg.atlas.segmentation import segment_with_atlas
 from priorseg.atlas.training import train_atlas
 from priorseg.batch.cases import read_cases
-from priorseg.batch.loading import atlas_images, atlas_labels
-from priorseg.core.labels import read_label_names
+from priorseg.batch.loading import atlas_images, atlas_label_names, atlas_labels
 from priorseg.core.progress import Progress, part, tracked
 from priorseg.core.types import FilePath
 from priorseg.morphon.regularisers import DEFAULT_REGULARIZATION
@@ -45,7 +44,7 @@ def cases_from_nodes(volumes: Sequence[Node], labels: Sequence[Node], progress: 
 
 def cases_from_table(path: FilePath) -> AtlasCases:
     cases = read_cases(path, ["labels"])
-    return AtlasCases(atlas_images(cases), atlas_labels(cases), read_label_names(cases[0].file("labels")))
+    return AtlasCases(atlas_images(cases), atlas_labels(cases), atlas_label_names(cases))
 
 
 def train(cases: AtlasCases, modes: int = 30, progress: Progress | None = None) -> Atlas:

@@ -78,6 +78,7 @@ def _region_type_scale(segmentation: Node) -> tuple[str, tuple[float, float]]:
     table.SetTypeToUser()
     table.SetNumberOfColors(count)
     table.GetLookupTable().SetTableRange(0.5, count + 0.5)
+    table.GetColorName(0)  # Slicer 5.8 makes names up at the first asking, over any that were set
     for index in range(count):
         name = {0: "dark", count - 1: "bright"}.get(index, str(index + 1))
         table.SetColor(index, name, *colorsys.hsv_to_rgb(0.6 - 0.48 * index / (count - 1), 0.7, 0.95))
