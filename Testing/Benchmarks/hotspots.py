@@ -4,7 +4,7 @@ The boxes are in hotspots.csv beside the table. The parts are:
   curve       sensitivity against false spots, beside a plain threshold, and the index of scans with no abnormal box
   planted     three lesions of known size added to those scans: their index, and follow-up after a change of pose
   widespread  the same with twenty lesions, for the index alone
-  speed       finding hot spots and writing every output, against the segmentation
+  speed       finding hot spots and writing every output, against the segmentation, in processor time
 """
 
 import argparse
@@ -198,14 +198,14 @@ def speed(cases):
     seconds = []
     with tempfile.TemporaryDirectory() as folder:
         for views, _ in cases:
-            times = [time.perf_counter()]
+            times = [time.process_time()]
             result = segment(views)
-            times.append(time.perf_counter())
+            times.append(time.process_time())
             findings = result.findings
-            times.append(time.perf_counter())
+            times.append(time.process_time())
             result.save(folder)
             priorseg.write_bone_report(findings, Path(folder) / "report.html")
-            seconds.append(np.diff([*times, time.perf_counter()]))
+            seconds.append(np.diff([*times, time.process_time()]))
     steps = np.column_stack([seconds, np.sum(seconds, 1)])[1:]  # the first scan loads the models
     for name, own in zip(("segmenting", "finding hot spots", "index, tables, files", "all"), steps.T, strict=True):
         print(f"{name}: median {1000 * np.median(own):.1f} ms, longest {1000 * own.max():.1f} ms")
