@@ -59,7 +59,7 @@ def _bone(commands: Any) -> None:
     spots.add_argument("--normals", type=Path, metavar="CSV", help="scans for normal uptake (default: the cases)")
     spots.add_argument("--model", type=Path, metavar="M", help="a skeleton model (default: the shipped one)")
     spots.add_argument(
-        "--false-spots", type=_positive(float), default=1.8, metavar="N", help="allowed per scan (default: 1.8)"
+        "--false-spots", type=_positive(float), default=2.0, metavar="N", help="allowed per scan (default: 2)"
     )
 
     study = _command(commands, "study", "studies.bone", "measure how many scans and modes a model needs")

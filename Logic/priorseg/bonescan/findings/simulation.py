@@ -39,8 +39,9 @@ def planted_features(scan: AtlasScan, normal: NormalUptake, skeleton: SkeletonMo
     for view, row, column in places + mirrored:
         radius, contrast = (np.exp(rng.uniform(*np.log(limits))) for limits in (_RADII, _CONTRASTS))
         window = np.s_[max(row - _REACH, 0) : row + _REACH, max(column - _REACH, 0) : column + _REACH]
-        down, across = np.indices(FINE, sparse=True)
-        offsets = (down[window[0]] - row + 1j * (across[:, window[1]] - column)) * np.exp(1j * rng.uniform(0, np.pi))
+        down: Array = np.arange(FINE[0])[window[0], None] - row
+        across: Array = np.arange(FINE[1])[window[1]] - column
+        offsets: Array = (down + 1j * across) * np.exp(1j * rng.uniform(0, np.pi))
         stretch = np.exp(rng.normal(0, 0.3))
         ellipse = np.hypot(offsets.real * stretch, offsets.imag / stretch) < radius
         height = contrast * max(np.expm1(normal.mean[view, row, column]), 1)

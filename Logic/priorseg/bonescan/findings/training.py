@@ -14,6 +14,7 @@ from priorseg.bonescan.findings.learning import fit_context, fit_trees
 from priorseg.bonescan.findings.model import HotSpotModel
 from priorseg.bonescan.findings.normal import AtlasScan, NormalUptake
 from priorseg.bonescan.findings.simulation import disturbed, planted_features
+from priorseg.bonescan.findings.spots import HotSpot
 from priorseg.bonescan.model import SkeletonModel, shipped_model
 from priorseg.bonescan.scan import VIEWS, BoneScan
 from priorseg.bonescan.segmentation import segment_bone_scan
@@ -22,7 +23,7 @@ from priorseg.core.progress import Progress, part, tracked
 from priorseg.core.threads import one_blas_thread
 from priorseg.core.types import Array
 
-FALSE_SPOTS = 1.8
+FALSE_SPOTS = 2.0
 FEWEST_SCANS, FOLDS = 10, 5
 _MOST_NORMAL_SCANS = 400
 _COPIES = 4
@@ -52,7 +53,8 @@ def train_hot_spots(
     """Learn from `scans`, in both of whose views every lesion has one of that scan's `boxes`.
 
     Normal uptake is measured on `normals`, which need no boxes and may have lesions, or else on `scans`. The
-    threshold is the lowest that gives at most `false_spots` per scan in cross-validation. Sequences may load lazily.
+    threshold is the lowest at which cross-validation shows, with 95% confidence, at most `false_spots` per scan.
+    Sequences may load lazily.
     """
     if len(scans) < FEWEST_SCANS or sum(map(bool, boxes)) < FOLDS:
         raise InputError(f"Training needs {FEWEST_SCANS} marked scans, {FOLDS} of them with a lesion; add more.")
@@ -74,9 +76,20 @@ def train_hot_spots(
     for index in tracked(range(len(scans)), part(progress, 0.8, 0.95), "Choosing the threshold"):
         views, chances = _views(scans, index, skeleton), logistic(contexts[index] @ weights)
         spots.append(outlined_spots(views, AtlasScan.of(views), examples[index].candidates, chances, _THRESHOLDS[-1]))
-    curve = np.array([(t, *sensitivity_and_false_spots(boxes, [decided(s, t) for s in spots])) for t in _THRESHOLDS])
-    threshold = curve[curve[:, 2] <= false_spots, 0].min(initial=_THRESHOLDS[0])
-    return HotSpotModel(normal, _fitted(examples), weights, float(threshold), curve)
+    return HotSpotModel(normal, _fitted(examples), weights, *_threshold_and_curve(boxes, spots, false_spots))
+
+
+def _threshold_and_curve(
+    boxes: Sequence[Sequence[Box]], spots: Sequence[list[HotSpot]], false_spots: float
+) -> tuple[float, Array]:
+    """False spots crowd into a few scans, so their mean is uncertain; its upper confidence limit must be allowed."""
+    curve, limits = [], []
+    for threshold in _THRESHOLDS:
+        accepted = [decided(own, threshold) for own in spots]
+        curve.append((threshold, *sensitivity_and_false_spots(boxes, accepted)))
+        false = [sensitivity_and_false_spots([own], [found])[1] for own, found in zip(boxes, accepted, strict=True)]
+        limits.append(np.mean(false) + 1.645 * np.std(false, ddof=1) / np.sqrt(len(false)))
+    return float(_THRESHOLDS[np.array(limits) <= false_spots].min(initial=_THRESHOLDS[0])), np.array(curve)
 
 
 def _views(scans: Sequence[BoneScan], index: int, skeleton: SkeletonModel) -> dict[str, Backdrop]:
