@@ -115,7 +115,7 @@ class Deformation:
 
     def fixed_to_moving(self) -> sitk.Transform:
         """phi, the transform that SimpleITK's Resample takes to warp the moving image."""
-        return sitk.CompositeTransform([_affine_transform(self.affine), _field_transform(self.field, self.grid)])
+        return sitk.CompositeTransform([affine_transform(self.affine), field_transform(self.field, self.grid)])
 
     def moving_to_fixed(self) -> sitk.Transform:
         """The inverse of phi, valid wherever phi reaches."""
@@ -123,13 +123,13 @@ class Deformation:
         margin = np.ceil(reach / self.grid.spacing).astype(int) + 1
         wide = Grid(tuple(map(int, self.grid.shape + 2 * margin)), self.grid.matrix, self.grid.to_world(-margin))
         at = fields.element_indices(wide.shape) - fields.per_axis(margin)
-        inverse = _field_transform(fields.inverted(self.field, self.grid.spacing, at), wide)
-        return sitk.CompositeTransform([inverse, _affine_transform(np.linalg.inv(self.affine))])
+        inverse = field_transform(fields.inverted(self.field, self.grid.spacing, at), wide)
+        return sitk.CompositeTransform([inverse, affine_transform(np.linalg.inv(self.affine))])
 
 
-def _affine_transform(matrix: Array) -> sitk.Transform:
+def affine_transform(matrix: Array) -> sitk.Transform:
     return sitk.AffineTransform(matrix[:-1, :-1].ravel().tolist(), matrix[:-1, -1].tolist())
 
 
-def _field_transform(field: Array, grid: Grid) -> sitk.Transform:
+def field_transform(field: Array, grid: Grid) -> sitk.Transform:
     return sitk.DisplacementFieldTransform(to_image(fields.mixed(grid.axes, field).astype(float), grid))
