@@ -8,13 +8,12 @@ from priorseg.core.files import atomic
 from priorseg.core.grid import Grid
 from priorseg.core.types import FilePath
 from priorseg.morphon import fields
-from priorseg.morphon.deformation import Deformation, homogeneous
+from priorseg.morphon.deformation import Deformation, affine_transform, field_transform, homogeneous
 from priorseg.morphon.planes import is_slice, lifted, plane_frame
-from priorseg.morphon.warping import sampled_on
 
 _SAMPLES = 64_000  # points at which a non-linear transform is read
 _MOST_VOXELS = 3.0  # between two vectors of an inverse
-_MOST_VECTORS = 1_500_000
+_MOST_VECTORS = 5_000_000
 
 
 def read_transform(path: FilePath) -> sitk.Transform:
@@ -59,17 +58,18 @@ def everywhere(deformation: Deformation, fixed: Grid, moving: Grid) -> Deformati
     return lifted(whole, fixed, moving) if whole.grid.ndim < moving.ndim else whole
 
 
-def inverse_transform(deformation: Deformation, fixed: Grid) -> sitk.Transform:
-    """The inverse, held at twice the field's resolution along axes where the voxels of `fixed` are much finer.
+def inverse_transform(whole: Deformation, fixed: Grid) -> sitk.Transform:
+    """The inverse of a map from `everywhere`, at twice its resolution if the voxels of `fixed` are much finer.
 
     An inverse is not linear between the field's elements, and the error counts for more in a small voxel.
     """
-    grid = deformation.grid
-    splits = np.where(np.linalg.norm(np.linalg.solve(fixed.matrix, grid.matrix), axis=0) > _MOST_VOXELS, 2, 1)
-    finer = Grid(tuple(((np.array(grid.shape) - 1) * splits + 1).tolist()), grid.matrix / splits, grid.origin)
-    if np.prod(finer.shape) <= _MOST_VECTORS:
-        deformation = Deformation(finer, sampled_on(finer, deformation.field, grid), deformation.affine)
-    return deformation.moving_to_fixed()
+    grid = whole.grid
+    coarse = np.linalg.norm(np.linalg.solve(fixed.matrix, grid.matrix), axis=0).max() > _MOST_VOXELS
+    split = 2 if coarse and np.prod(grid.shape) * 2**grid.ndim <= _MOST_VECTORS else 1
+    finer = Grid(tuple((n - 1) * split + 1 for n in grid.shape), grid.matrix / split, grid.origin)
+    # The field is zero at its edge, so it maps its grid onto itself.
+    inverse = fields.inverted(whole.field, grid.spacing, np.indices(finer.shape, np.float32) / split)
+    return sitk.CompositeTransform([field_transform(inverse, finer), affine_transform(np.linalg.inv(whole.affine))])
 
 
 def _faded(deformation: Deformation) -> Deformation:
