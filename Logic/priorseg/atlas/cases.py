@@ -54,8 +54,8 @@ class Case:
         # Labels share a few bands by codes spread over 0.4 to 1, which tell nearly any two neighbours apart.
         steps = np.sqrt([2, 3, 5])[: min(label_count, _LABEL_BANDS), None]
         codes = np.eye(len(steps), label_count) if label_count <= _LABEL_BANDS else steps * np.arange(label_count) % 1
-        codes = np.pad(0.4 + 0.6 * codes, ((0, 0), (1, 0))).astype(np.float32)
-        bands = [resize(code[self.labels], self.picture.grid.shape, 0.5) for code in codes]
+        values = np.pad(0.4 + 0.6 * codes, ((0, 0), (1, 0))).astype(np.float32)
+        bands = [resize(code[self.labels], self.picture.grid.shape, 0.5) for code in values]
         return Picture(np.concatenate([self.picture.bands, bands]), self.picture.grid)
 
 

@@ -99,4 +99,4 @@ def _mirroring(fit: Fit) -> float:
 def _part_masks(model: SkeletonModel, shape: tuple[int, ...]) -> dict[str, Array]:
     labels = model.labels[:, ::4, ::4]
     members = {name: [r.label for r in model.regions if r.group in groups] for name, (groups, _) in _PARTS.items()}
-    return {name: resize(np.isin(labels, wanted).any(0), shape) for name, wanted in members.items()}
+    return {name: resize(np.isin(labels, wanted).max(0), shape) for name, wanted in members.items()}

@@ -87,7 +87,7 @@ def _body_rows(patient: Array, inside: Array) -> tuple[int, int]:
 
     Faint legs break off from `patient`, so whatever is `inside` close below it counts too.
     """
-    top, _ = _span(patient.any(1))
+    top, _ = _span(patient.max(1))
     rows = top + np.flatnonzero(inside[top:].any(1))
     return top, int(np.split(rows, np.flatnonzero(np.diff(rows) > len(inside) // 12 + 1) + 1)[0][-1]) + 1
 

@@ -37,7 +37,7 @@ class Grid:
     def upright(cls, shape: tuple[int, ...], spacing: ArrayLike = 1.0, origin: ArrayLike = 0.0) -> Grid:
         """A grid along the world's axes; `spacing` is in array order."""
         ones = np.ones(len(shape))
-        return cls(tuple(int(n) for n in shape), np.diag(ones * spacing)[::-1], ones * origin)
+        return cls(tuple(int(n) for n in shape), np.diag(ones * np.asarray(spacing))[::-1], ones * np.asarray(origin))
 
     @classmethod
     def from_array(cls, packed: Array) -> Grid:

@@ -232,7 +232,7 @@ def _segment(name: str, value: int, layer: "slicer.vtkOrientedImageData", term: 
 
 def _bounding_box(labels: Array) -> tuple[slice, ...]:
     """The box around the nonzero voxels; the first voxel if there are none."""
-    plan = labels.any(0)
+    plan = np.asarray(labels.any(0))
     used = map(np.flatnonzero, (labels.any((1, 2)), plan.any(1), plan.any(0)))
     return tuple(slice(int(at[0]), int(at[-1]) + 1) if len(at) else slice(0, 1) for at in used)
 

@@ -119,7 +119,7 @@ def _normal_uptake(scans: Sequence[BoneScan], skeleton: SkeletonModel, progress:
 def _in_boxes(scan: AtlasScan, candidates: Candidates, boxes: Sequence[Box]) -> Array:
     pixels = np.stack([scan.pixels[view] for view in VIEWS])
     rows, columns = pixels[candidates.views, :, candidates.places[0], candidates.places[1]].T
-    return hits(boxes, [VIEWS[view] for view in candidates.views], columns, rows).any(0)
+    return hits(boxes, [VIEWS[view] for view in candidates.views], columns, rows).sum(0) > 0
 
 
 def _held_out_contexts(examples: Sequence[_Example], progress: Progress) -> list[Array]:
