@@ -103,16 +103,17 @@ def full_size(path):
     moving = sitk.Resample(small, *geometry, -1000)
     truth = known_warp(np.random.default_rng(0), grid, 40, 10).fixed_to_moving()
     fixed = sitk.Resample(sitk.Resample(small, truth, sitk.sitkLinear, -1000), *geometry, -1000)
+    began = time.process_time()
     found = priorseg.register(fixed, moving)
-    began = time.perf_counter()
+    seconds = time.process_time() - began
     _ = found.warped, found.moving_to_fixed
-    outputs = time.perf_counter() - began
+    outputs = time.process_time() - began - seconds
     points = grid.to_world(
         np.random.default_rng(0).choice(np.argwhere(sitk.GetArrayViewFromImage(fixed)[::4, ::4, ::4] > 200), 1000) * 4
     )
     misses = [np.subtract(found.fixed_to_moving.TransformPoint(p), truth.TransformPoint(p)) for p in points]
     print(
-        f"512 x 512 x 200: {found.seconds:.1f} s at {found.settings['resolution']:.1f} mm, {outputs:.1f} s more for "
+        f"512 x 512 x 200: {seconds:.1f} CPU s at {found.settings['resolution']:.1f} mm, {outputs:.1f} s more for "
         f"warped image and the inverse; peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB; "
         f"error in bone {np.linalg.norm(misses, axis=1).mean():.2f} mm; "
         f"round trip {found.round_trip_error:.3f} voxels; least Jacobian {found.least_jacobian:.2f}"
