@@ -140,6 +140,12 @@ def test_scans_without_this_patients_organ_are_not_ok(bladder, today):
         assert result.reasons
 
 
+def test_a_published_result_that_kept_a_bad_start_is_flagged(prostate, today):
+    result = segment_organ(today.image, prostate, "global", today.landmarks + np.array([0, 0, 14]), as_published=True)
+    assert overlap(result, today, PROSTATE) < 0.85
+    assert any("elsewhere" in reason for reason in result.reasons)
+
+
 def test_confidence_falls_where_the_image_is_unlike_the_training_days(bladder, today):
     side = positions(GRID)[..., 0] > 22
     streaks = side * np.random.default_rng(0).normal(0, 250, GRID.shape)
@@ -161,7 +167,7 @@ def test_mr_of_any_scale_gives_the_same_answer(days, today):
 
 
 def test_several_patients_teach_a_detector_that_serves_a_stranger(tmp_path):
-    *others, stranger = (pelvic_phantom(0, patient=patient) for patient in range(1, 6))
+    *others, stranger = (pelvic_phantom(0, patient=patient) for patient in (1, 2, 3, 4, 7))
     model = train_organ([day.image for day in others], [day.mask(BLADDER) for day in others])
     assert not model.one_patient
     model.save(tmp_path / "model.priorseg")
@@ -235,6 +241,7 @@ def in_metres(image):
         (lambda day, model: train_organ(day.image, day.labels), "must be lists"),
         (lambda day, model: train_organ([day.image], []), "1 images but 0 masks"),
         (lambda day, model: train_organ([day.image], [day.mask(9)]), "mask of case 1 has under"),
+        (lambda day, model: train_organ([day.image], [day.image > 300]), "No medial model fits the mask of case 1"),
         (lambda day, model: OrganSettings(grid=(2, 5)), "3 or more"),
         (lambda day, model: OrganSettings(depth=-1), "depth"),
         (lambda day, model: segment_organ(day.image, model, "local"), "no match 'local'"),
