@@ -8,7 +8,7 @@ from PIL import Image
 
 from priorseg.core.files import atomic
 from priorseg.core.grid import Grid
-from priorseg.core.images import labels_on, resample
+from priorseg.core.images import labels_on, resample, to_image
 from priorseg.core.types import Array, FilePath
 
 _GREYS = 128  # the rest of the palette holds the label colours
@@ -55,10 +55,13 @@ def draw_overlay(image: sitk.Image, labels: sitk.Image) -> Image.Image:
         views = [grid.with_spacing(grid.extent.max() / (2 * _PANEL))]
     else:
         views = _views_around(marked > 0, grid)
+    footprint = to_image(np.ones((2,) * grid.ndim, bool), grid.resized((2,) * grid.ndim))
     greys, outlines = [], []
     for view in views:
         values = sitk.GetArrayFromImage(resample(image, view, nearest=False)).astype(np.float32)
-        greys.append(np.nan_to_num(values, posinf=0, neginf=0).reshape(*view.shape[-2:], -1).mean(-1))
+        grey = np.nan_to_num(values, posinf=0, neginf=0).reshape(*view.shape[-2:], -1).mean(-1)
+        # Beyond the image is black; as 0 it would look like soft tissue in a CT.
+        greys.append(np.where(labels_on(view, footprint).reshape(grey.shape), grey, grey.min()))
         outlines.append(labels_on(view, labels).reshape(view.shape[-2:]))
     low, high = _window(greys, outlines)
     return side_by_side([outlined((g - low) / (high - low), o) for g, o in zip(greys, outlines, strict=True)])
