@@ -48,3 +48,7 @@ def test_a_missing_scikit_learn_is_explained(monkeypatch, progress):
     monkeypatch.setitem(sys.modules, "sklearn", None)
     with pytest.raises(PriorSegError, match="pip_install"):
         compute(lambda _: importlib.import_module("sklearn"), progress)
+
+
+def test_exit_waits_for_abandoned_work():
+    assert compute(lambda report: threading.current_thread().daemon, lambda fraction, message: None) is False

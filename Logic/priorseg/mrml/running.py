@@ -39,8 +39,9 @@ def compute(work: Callable[[Progress | None], Result], progress: Progress | None
         except BaseException as error:
             outcome.set_exception(error)
 
-    # A daemon, unlike an executor's thread, does not keep Slicer from closing.
-    threading.Thread(target=run, name="priorseg", daemon=True).start()
+    # No daemon: Python's exit must wait for abandoned work to reach its next report, as killing it inside compiled
+    # code aborts Slicer.
+    threading.Thread(target=run, name="priorseg", daemon=False).start()
     try:
         while not outcome.done():
             # Waiting here hands over the GIL, which Slicer's event loop would keep.
