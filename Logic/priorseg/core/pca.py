@@ -9,12 +9,11 @@ from priorseg.core.types import Array
 
 @dataclass(frozen=True)
 class Components:
-    """`mean` (..., p), `modes` (..., k, p) and `variances` (..., k), largest first, and `total_variance` (...)."""
+    """`mean` (..., p), `modes` (..., k, p) and `variances` (..., k), largest first."""
 
     mean: Array
     modes: Array
     variances: Array
-    total_variance: Array
 
 
 def principal_components(samples: Array, count: int | None = None, weights: Array | None = None) -> Components:
@@ -38,5 +37,4 @@ def principal_components(samples: Array, count: int | None = None, weights: Arra
         modes = (vectors * (real / np.sqrt(np.where(real, leading, 1)))[..., None]).astype(centred.dtype) @ centred
     else:
         modes = (vectors * real[..., None]).astype(centred.dtype)
-    freedom = max(n - 1, 1)
-    return Components(mean, modes, (leading * real / freedom).astype(centred.dtype), squares.sum(-1) / freedom)
+    return Components(mean, modes, (leading * real / max(n - 1, 1)).astype(centred.dtype))
