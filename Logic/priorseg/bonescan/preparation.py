@@ -16,10 +16,9 @@ from priorseg.bonescan.survey import View, survey
 from priorseg.core.errors import InputError
 from priorseg.core.grid import Grid
 from priorseg.core.images import to_scalars
-from priorseg.core.sampling import sample_linear
 from priorseg.core.types import Array
-from priorseg.morphon.deformation import affine_indices, index_to_world
 from priorseg.morphon.pyramid import Picture
+from priorseg.morphon.warping import sampled_on
 
 _WORKING_ROWS = 400  # of the body; finer gains nothing
 _HOTTEST = 5.0  # times the tissue level
@@ -99,5 +98,4 @@ def _aligned(posterior: View, anterior: View) -> Grid:
 
 def _placed(values: Array, own: Grid, grid: Grid) -> Array:
     shrunk = Picture(values[None], own).shrunk(grid.spacing[0])
-    to_own = np.linalg.solve(index_to_world(shrunk.grid), index_to_world(grid))
-    return sample_linear(shrunk.bands[0], affine_indices(to_own, grid.shape))
+    return sampled_on(grid, shrunk.bands[0], shrunk.grid)
