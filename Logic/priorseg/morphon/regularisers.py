@@ -77,9 +77,8 @@ class Statistical:
 class Elastic:
     """Normalised averaging (Eq. 3) and accumulation (Eq. 4), composing invertible steps as Janssens et al. do.
 
-    Sigmas are in elements of the field: `step_sigma` smooths each increment, and `field_sigma` what this stage has
-    added so far. What earlier stages found is kept, be it coarse levels or the model's modes. `gain` scales the
-    step, since Eq. 4 halves it and real images' local frequency is below the filters' centre.
+    Sigmas are in elements of the field: `step_sigma` smooths each increment, and `field_sigma` the accumulated field.
+    `gain` scales the step, since Eq. 4 halves it and real images' local frequency is below the filters' centre.
     """
 
     step_sigma: float = 1.5
@@ -94,8 +93,7 @@ class Elastic:
         step = fields.exponential(averaged.solve() * share, spacing)
         field = step + fields.displaced(deformation.field, step, spacing)
         certainty = state.accumulated(certainty)
-        if self.field_sigma:
-            field = normalised_average(field, certainty + 0.05, self.field_sigma)
+        field = normalised_average(field, certainty + 0.05, self.field_sigma)
         return State(deformation.with_field(field), certainty)
 
 
