@@ -40,9 +40,7 @@ def paint(segmentation, key, volume, box, value):
 assert not ui.segmentScanButton.enabled and "Open" in user.hint("segmentScan")
 user.screenshot("bone-empty")
 user.press("boneSample")
-before = user.nodes()
-user.press("segmentScan", meanwhile=user.cancel)
-assert user.nodes() == before
+user.press_and_cancel("segmentScan")
 user.press("segmentScan")
 assert user.parameters.boneResult.GetSegmentation().GetNumberOfSegments() >= 31
 assert review().findings.lesion_count > 0 and "suspected" in column("Decision")

@@ -29,8 +29,8 @@ assert user.widget.panels[1].case_list.table.rowCount == 5 and ui.organBox.curre
 user.screenshot("organ-train")
 
 before = user.nodes()
-user.press("train", meanwhile=user.cancel)
-assert "Cancelled" in user.hint("train") and user.nodes() == before
+user.press_and_cancel("train")
+assert "Cancelled" in user.hint("train")
 ui.organBox.setEditText("liver")
 user.press("train")
 assert "no segment 'liver'" in user.hint("train") and user.nodes() == before
@@ -42,9 +42,7 @@ for organ in ("bladder", "prostate"):
     user.press("train")
 assert user.parameters.model.GetName() == "prostate model"
 
-before = user.nodes()
-user.press("apply", meanwhile=user.cancel)
-assert user.nodes() == before
+user.press_and_cancel("apply")
 
 user.press("place")
 assert not ui.applyButton.enabled and "base" in user.hint("apply")

@@ -77,6 +77,12 @@ class User:
     def cancel(self):
         self.widget.runner.cancel_button.click()
 
+    def press_and_cancel(self, name):
+        """Cancel the job that a button starts; the scene must be as it was."""
+        before = self.nodes()
+        self.press(name, meanwhile=self.cancel)
+        assert self.nodes() == before
+
     def answer(self, *paths, then=None):
         """Choose these files in the next file dialog, and `then` in the one after it."""
 

@@ -25,9 +25,7 @@ user.press("daysSample")
 user.screenshot("atlas-train")
 
 user.tab("register")
-before = user.nodes()
-user.press("register", meanwhile=user.cancel)
-assert user.nodes() == before
+user.press_and_cancel("register")
 user.press("register")
 assert bladder_dice(user.logic.outputs(user.parameters.registration)["labels"]) > 0.9
 user.screenshot("register")
@@ -35,9 +33,7 @@ user.press("showCertainty")
 user.screenshot("register-certainty")
 
 user.tab("train")
-before = user.nodes()
-user.press("train", meanwhile=user.cancel)
-assert user.nodes() == before
+user.press_and_cancel("train")
 user.press("train")
 user.press("label")
 assert bladder_dice(user.parameters.atlasResult) > 0.9
