@@ -115,7 +115,7 @@ def _fitted(
 
     def unlike() -> tuple[Image, Sequence[Estimate], Contrast]:
         near, placed = around(start_across_contrasts(atlas.mean, whole))
-        target, near = made_alike(atlas.target, near, "different", placed)
+        target, near = made_alike(atlas.target, near, "different", placed)[1]
         return near, fit_mean(target, atlas.sdm, near, placed, regularization, progress), "different"
 
     if atlas.image_kind and (atlas.image_kind == "other") != (whole.kind == "other"):

@@ -21,7 +21,12 @@ _RIM = 12.0  # mm: a sigma, so the rim is about twice as wide
 
 
 def without_shading(image: Image) -> Image:
-    """A CT or cone beam as its departure in HU from the soft tissue around, with pockets of gas filled.
+    """A CT or cone beam as its departure in HU from the soft tissue around, with pockets of gas filled."""
+    return tissue_and_gas(image)[0]
+
+
+def tissue_and_gas(image: Image) -> tuple[Image, Array]:
+    """The image `without_shading`, and the HU by which its pockets of gas (*shape) were darker than their filling.
 
     The mask also loses what is dark at the rim of the field, since a truncated body fades there like skin.
     """
@@ -37,8 +42,8 @@ def without_shading(image: Image) -> Image:
     soft = seen * ~gas * (rough < SOFT_DEPARTURE)
     pocket = np.minimum(3 * smooth(pockets_of(gas, grid), _GAS_HALO / grid.spacing), 1)
     departure = values - local_mean(values, soft * (1 - pocket), grid, TISSUE_REACH)
-    departure += pocket * (BOWEL - departure)
-    return Image((departure * seen)[None], grid, None if image.mask is None else seen)
+    depth = pocket * (BOWEL - departure) * seen
+    return Image((departure * seen + depth)[None], grid, None if image.mask is None else seen), depth
 
 
 def local_mean(values: Array, weight: Array, grid: Grid, sigma: float) -> Array:

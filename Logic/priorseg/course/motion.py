@@ -17,13 +17,12 @@ from priorseg.core.padding import without_padding
 from priorseg.core.progress import Progress, part
 from priorseg.core.sampling import smooth
 from priorseg.core.types import Array
-from priorseg.course.bones import Skeleton, skeleton_of
 from priorseg.course.carrying import Way
 from priorseg.morphon.alignment import Alignment, align
 from priorseg.morphon.engine import Estimate
 from priorseg.morphon.registration import bent
+from priorseg.morphon.skeleton import Skeleton, skeleton_of
 
-_ANOTHER_PATIENT = 0.33  # the skeleton's agreement
 _REACHES = (9.0, 5.0, 3.0, 2.0, 2.0)  # Gaussian sigmas in mm, over which the boundaries' corrections are spread in turn
 _SPACING = 2.5  # mm, of the correction
 _MOST_ELEMENTS = 500_000
@@ -80,7 +79,7 @@ class RegisteredDay:
         progress(0, "Finding the patient")
         aligned = align(*without_padding(plan, day), None, "elastic", None)
         found = cls(aligned, bent(aligned, 1.0, part(progress, 0.3, 1), may_slide=True))
-        if found.skeleton.agreement is not None and found.skeleton.agreement < _ANOTHER_PATIENT:
+        if found.skeleton.of_two_people:
             raise InputError(
                 "The bones in this scan are not those of the plan, so it shows another patient or another part; "
                 "check which scan was chosen."

@@ -13,7 +13,7 @@ from priorseg.core.geometry import bounding_box, scale_of, transformed
 from priorseg.core.grid import Grid
 from priorseg.core.image import Image
 from priorseg.core.shading import DARKEST_SHADE
-from priorseg.morphon.contrast import Contrast, expected_contrast, made_alike
+from priorseg.morphon.contrast import Contrast, Pair, expected_contrast, made_alike
 from priorseg.morphon.engine import Estimate, run_schedule
 from priorseg.morphon.local_phase import phase_agreement
 from priorseg.morphon.metric import Comparison, level_of
@@ -33,6 +33,7 @@ _DOUBTFUL = 0.45  # an agreement below which the start or the contrast may be an
 _CLEARLY_BETTER = 0.15  # in agreement; by less, one poor fit may beat another by chance
 _ALIKE = 0.9  # an agreement that leaves no room for shading
 _INVERTED = -0.2
+_UNLIKE_DETAIL = 1.3  # voxels: CT and MR share nothing finer
 _BODY_ACROSS = 300  # voxels along each axis among which the body is looked for
 
 StartOn: TypeAlias = Callable[[Grid], Deformation]
@@ -41,10 +42,14 @@ StartOn: TypeAlias = Callable[[Grid], Deformation]
 
 @dataclass(frozen=True, eq=False)
 class Alignment:
-    """The overlapping parts of the images, made alike; the pyramid's `levels` in mm; and the `linear` fit."""
+    """The overlapping parts of the images, made alike; the pyramid's `levels` in mm; and the `linear` fit.
+
+    `coarse` is the form of the two images that suits the coarse levels of the elastic fit.
+    """
 
     fixed: Image
     moving: Image
+    coarse: Pair
     contrast: Contrast
     levels: list[float]
     linear: Estimate
@@ -109,17 +114,20 @@ def _fitted(
     moving = moving.around(transformed(placed, fixed.grid.corners), MARGIN)
     one_contrast = contrast in ("same", "inverted")
     most = MOST_ELEMENTS if one_contrast else MOST_UNLIKE_ELEMENTS
-    finest = resolution or max(working_spacing(fixed.grid, most), working_spacing(moving.grid) / scale)
+    detail = working_spacing(moving.grid) / scale
+    if contrast == "different":
+        detail = _UNLIKE_DETAIL * max(detail, working_spacing(fixed.grid))
+    finest = resolution or max(working_spacing(fixed.grid, most), detail)
     if fixed.grid.volume / finest**fixed.grid.ndim > 4 * MOST_ELEMENTS:
         raise InputError(f"A resolution of {finest:g} mm is too fine for so large an image; raise it, or give a mask.")
     fixed, moving = fixed.shrunk(finest), moving.shrunk(finest * scale)
     start = start_on(fixed.grid)
     levels = spacings(fixed.grid, finest)
-    target, source = made_alike(fixed, moving, contrast, start)
-    if may_invert and phase_agreement(Comparison.of(level_of(target, levels[0]), source, start)) < _INVERTED:
+    coarse, fine = made_alike(fixed, moving, contrast, start)
+    if may_invert and phase_agreement(Comparison.of(level_of(fine[0], levels[0]), fine[1], start)) < _INVERTED:
         contrast = "inverted"
-        target, source = made_alike(fixed, moving, contrast, start)
+        coarse, fine = made_alike(fixed, moving, contrast, start)
     # Unlike scans are of one person, whose size does not change; a free scale would squeeze the body into a field.
     schedule = linear_stages(levels, PAIR_METRIC, kind, scaling=one_contrast or kind == "affine")
-    linear = run_schedule(target, source, schedule, start)
-    return Alignment(target, source, contrast, levels, linear, "other" not in (fixed.kind, moving.kind))
+    linear = run_schedule(*fine, schedule, start)
+    return Alignment(*fine, coarse, contrast, levels, linear, "other" not in (fixed.kind, moving.kind))

@@ -10,12 +10,16 @@ from priorseg.core.geometry import share_within
 from priorseg.core.image import Image
 from priorseg.core.intensities import compressed, normalised
 from priorseg.core.sampling import sample_linear, smooth
-from priorseg.core.shading import SOFT_DEPARTURE, without_shading
+from priorseg.core.shading import SOFT_DEPARTURE, tissue_and_gas, without_shading
+from priorseg.core.threads import in_parallel
 from priorseg.core.types import Array
 
 Contrast: TypeAlias = Literal["same", "inverted", "shaded", "different"]
 """How a pair's intensities are related: "shaded" has a cone beam in it, and "different" is like CT with MR."""
+Pair: TypeAlias = tuple[Image, Image]
+"""The fixed image and the moving one."""
 
+_GAS_AND_BONE = 500.0  # HU either side of soft tissue
 _LEVELS = 24  # of the table from one image's intensities to the other's
 _SAMPLES = 60_000  # about as many as that table is learned from
 
@@ -28,30 +32,47 @@ def expected_contrast(fixed: Image, moving: Image) -> Contrast:
     return "shaded" if "cone beam" in kinds else "same"
 
 
-def made_alike(fixed: Image, moving: Image, contrast: Contrast, start: Deformation) -> tuple[Image, Image]:
-    """Both from about 0 to 1, with a tissue as bright in one as in the other. `start` aligns them roughly."""
+def made_alike(fixed: Image, moving: Image, contrast: Contrast, start: Deformation) -> tuple[Pair, Pair]:
+    """The pair for the coarse levels, and that for the fine ones. `start` aligns the images roughly.
+
+    All are from about 0 to 1, with a tissue as bright in one image as in the other. Only a shaded pair has two forms.
+    Gas says where a stomach or rectum has gone, and outlasts streaks; but its own outline differs every day.
+    """
     if contrast == "shaded":
-        return _unshaded(fixed), _unshaded(moving)
+        first, second = in_parallel(_two_forms, (fixed, moving))
+        return (first[0], second[0]), (first[1], second[1])
     if contrast == "different":
-        return _translated(on_own_scale(fixed), on_own_scale(moving), start)
+        pair = _translated(on_own_scale(fixed), on_own_scale(moving), start)
+    else:
+        pair = _evened(fixed, moving, start, inverted=contrast == "inverted")
+    return pair, pair
+
+
+def _evened(fixed: Image, moving: Image, start: Deformation, *, inverted: bool) -> Pair:
     if fixed.kind == moving.kind == "ct" and fixed.grid.ndim == 3 and len(fixed.bands) == 1:
         fixed = without_contrast_agent(fixed, moving, start.affine)
         moving = without_contrast_agent(moving, fixed, np.linalg.inv(start.affine))
     fixed, moving = normalised(fixed, equalise=True), normalised(moving, equalise=True)
-    return fixed, moving.with_values(1 - moving.bands) if contrast == "inverted" else moving
+    return fixed, moving.with_values(1 - moving.bands) if inverted else moving
 
 
 def on_own_scale(image: Image) -> Image:
     """One band from about 0 to 1 that shows the soft tissue."""
-    return _unshaded(image) if image.kind == "cone beam" else normalised(image.grey())
+    return _windowed(without_shading(image)) if image.kind == "cone beam" else normalised(image.grey())
 
 
-def _unshaded(image: Image) -> Image:
-    level = without_shading(image)
-    return level.with_values(compressed(level.bands, -SOFT_DEPARTURE, SOFT_DEPARTURE))
+def _two_forms(image: Image) -> tuple[Image, Image]:
+    tissue, gas = tissue_and_gas(image)
+    # Other darkness stays faint, or the fading rim of a field would be drawn to the skin.
+    with_gas = tissue.with_values(np.maximum(tissue.values, -SOFT_DEPARTURE) - gas)
+    return _windowed(with_gas, _GAS_AND_BONE), _windowed(tissue)
 
 
-def _translated(fixed: Image, moving: Image, start: Deformation) -> tuple[Image, Image]:
+def _windowed(departure: Image, width: float = SOFT_DEPARTURE) -> Image:
+    return departure.with_values(compressed(departure.bands, -width, width))
+
+
+def _translated(fixed: Image, moving: Image, start: Deformation) -> Pair:
     """One image repainted with the other's mean intensity for each of its own, whichever way explains more.
 
     That is the correlation ratio of Roche et al., doi:10.1007/BFb0056301. CT tells air from bone, and MR does not.

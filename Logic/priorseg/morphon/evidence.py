@@ -15,6 +15,7 @@ from priorseg.morphon.alignment import Alignment
 from priorseg.morphon.edge_directions import edge_directions, shared_directions
 from priorseg.morphon.engine import Estimate
 from priorseg.morphon.metric import Comparison
+from priorseg.morphon.skeleton import skeleton_of
 
 _EDGES_ACROSS = {2: 80, 3: 40}  # elements
 _TRUST_REACH = 1.5  # of those elements
@@ -22,9 +23,6 @@ _ONE_ANATOMY = 0.75  # a linear fit's agreement that settles it
 _LEAST_SHARED_EDGES = {"same": 0.7, "inverted": 0.7, "shaded": 0.53, "different": 0.4}
 _LEAST_LINEAR_AGREEMENT = 0.5  # where no field was fitted, so that edges need not meet
 _LEAST_OVERLAP = 0.25
-_BONE = 1.05  # just above the window of `made_alike`
-_LEAST_BONE = 0.005  # of the overlap
-_MOST_BONE_STRAIN = 0.3  # under the stiff field of a cone beam, whose edges cannot tell two people apart
 
 
 def judged(aligned: Alignment, final: Estimate) -> Verdict:
@@ -38,8 +36,8 @@ def judged(aligned: Alignment, final: Estimate) -> Verdict:
         "The images agree poorly, so check the result; they may be of different parts or people.": _unrelated(
             aligned, final
         ),
-        "Bone had to be bent or stretched; check the result, and that both scans are of one person.": (
-            aligned.contrast == "shaded" and _bone_strain(final) > _MOST_BONE_STRAIN
+        "The bones differ; check the result, and that both scans are of one person.": (
+            aligned.contrast == "shaded" and skeleton_of(aligned, final).of_two_people
         ),
         "The images barely overlap after registration.": overlap < _LEAST_OVERLAP * room,
         "The map mirrors the image.": np.linalg.det(matrix) <= 0,
@@ -78,20 +76,6 @@ def _edges(comparison: Comparison) -> list[Image]:
     spacing = max(grid.size / _EDGES_ACROSS[grid.ndim], float(level.grid.spacing.mean()))
     mask = resize(comparison.weight, grid.shape)
     return [edge_directions(Image(bands, grid, mask), spacing) for bands in (level.bands, comparison.warped)]
-
-
-def _bone_strain(final: Estimate) -> float:
-    """The mean size of the field's strain tensor in bone; 0 where there is hardly any."""
-    comparison, deformation = final.comparison, final.deformation
-    either = np.maximum(comparison.fixed.bands[0], comparison.warped[0]) > _BONE
-    bone = resize(either, deformation.grid.shape) * comparison.weight
-    if bone.sum() <= _LEAST_BONE * comparison.weight.sum():
-        return 0.0
-    slopes = np.array([np.gradient(component, *deformation.grid.spacing) for component in deformation.field])[
-        ..., bone > 0
-    ]
-    strain = np.linalg.norm(slopes + slopes.swapaxes(0, 1), axis=(0, 1)) / 2
-    return float(np.average(strain, weights=bone[bone > 0]))
 
 
 def _volume(grid: Grid, mask: Array | None) -> float:

@@ -40,15 +40,16 @@ def linear_stages(levels: list[float], metric: Metric, kind: str = "elastic", *,
     return [Stage(levels[0], 2, metric, rigid), Stage(levels[0], 3, metric, linear), *finer]
 
 
-def bending_stages(
-    levels: list[float], metric: Metric, stiffness: float, rest: Array | None = None, agreement: float = 1.0
-) -> list[Stage]:
-    """Elastic stages at all but the coarsest of `levels`, bending the field away from `rest`.
+def tension_at(agreement: float) -> float:
+    """Images of low affine `agreement` hold things that have no match. Tension keeps the field from chasing them."""
+    return LEAST_TENSION + 2 * max(_ALIKE - agreement, 0)
 
-    Images whose affine `agreement` is low hold things that have no match. Tension keeps the field from chasing them.
-    """
+
+def bending_stages(
+    levels: list[float], metric: Metric, stiffness: float, rest: Array | None = None, tension: float = LEAST_TENSION
+) -> list[Stage]:
+    """Elastic stages at all but the coarsest of `levels`, bending the field away from `rest`."""
     finest = levels[-1]
-    tension = LEAST_TENSION + 2 * max(_ALIKE - agreement, 0)
     stages = []
     for spacing in levels[1:] or levels:
         bending = Bending(_BENDING * stiffness * spacing / finest, tension, rest=rest)
