@@ -4,11 +4,13 @@ A field has shape (d, *shape) and holds millimetres along the array's axes; `spa
 """
 
 import itertools
+from functools import reduce
 
 import numpy as np
 
 from priorseg.core.geometry import element_indices, per_axis
 from priorseg.core.sampling import sample_linear, smooth
+from priorseg.core.threads import shared_out
 from priorseg.core.types import Array
 
 LEAST_JACOBIAN = 0.1
@@ -56,11 +58,13 @@ def jacobians(field: Array, spacing: Array) -> Array:
     ndim = len(field)
     mapped = element_indices(field.shape[1:]) + field * per_axis(1 / spacing)
     edges = [np.diff(mapped, axis=axis + 1) for axis in range(ndim)]
-    least = np.full([n - 1 for n in field.shape[1:]], np.inf, np.float32)
-    for corner in itertools.product((slice(-1), slice(1, None)), repeat=ndim):
+
+    def at(corner: tuple[slice, ...]) -> Array:
         columns = [edge[(..., *corner[:axis], slice(None), *corner[axis + 1 :])] for axis, edge in enumerate(edges)]
-        np.minimum(least, _determinant([list(column) for column in columns]), out=least)
-    return least
+        return _determinant([list(column) for column in columns])
+
+    corners = list(itertools.product((slice(-1), slice(1, None)), repeat=ndim))
+    return reduce(np.minimum, shared_out(at, corners, field.size))
 
 
 def _determinant(rows: list[list[Array]]) -> Array:

@@ -7,6 +7,7 @@ from scipy import ndimage
 
 from priorseg.core.image import AIR, Image
 from priorseg.core.sampling import resize
+from priorseg.core.threads import shared_out
 from priorseg.core.types import Array
 
 _LEAST_SHARE = 0.03  # of the border
@@ -21,7 +22,9 @@ def without_padding(first: Image, second: Image) -> tuple[Image, Image]:
     A blank background that both have is kept, unless a scanner made it: it may be all that outlines a stripped brain.
     """
     (value, share), (other_value, other_share) = _blank_border(first), _blank_border(second)
-    return _with_data(first, value, share, other_share), _with_data(second, other_value, other_share, share)
+    both = (first, value, share, other_share), (second, other_value, other_share, share)
+    first, second = shared_out(lambda one: _with_data(*one), both, first.bands.size)
+    return first, second
 
 
 def within_field(cone_beam: Image) -> Image:

@@ -12,6 +12,7 @@ from functools import lru_cache
 import numpy as np
 
 from priorseg.core.geometry import within
+from priorseg.core.threads import shared_out
 from priorseg.core.types import Array
 
 _CHUNK = 16384  # points at a time, so that the temporaries stay in the processor's cache
@@ -35,7 +36,8 @@ def sample_linear(values: Array, indices: Array | Sequence[Array]) -> Array:
     last = np.array(shape, np.float32)[:, None] - 1
     last_cell = np.maximum(last - 1, 0)
     result = np.empty((len(flat), where.shape[1]), np.float32)
-    for start in range(0, where.shape[1], _CHUNK):
+
+    def interpolate(start: int) -> None:
         fraction = np.minimum(np.maximum(where[:, start : start + _CHUNK], 0), last)
         cell = np.minimum(np.floor(fraction), last_cell)
         fraction -= cell
@@ -49,6 +51,8 @@ def sample_linear(values: Array, indices: Array | Sequence[Array]) -> Array:
                     low += high
                 found = found[::2]
             out[start : start + _CHUNK] = found[0]
+
+    shared_out(interpolate, range(0, where.shape[1], _CHUNK), result.size)
     return result.reshape(*bands, *points)
 
 
@@ -126,11 +130,15 @@ def _along(values: Array, axis: int, length: int, sigma: float) -> Array:
     before, old, after = values.shape[:axis], values.shape[axis], values.shape[axis:][1:]
     source = values.reshape(math.prod(before), old, -1)
     result = np.empty((len(source), length, source.shape[2]), np.float32)
-    for rows, columns, block in _blocks(old, length, sigma):
+
+    def apply(piece: tuple[slice, slice, Array]) -> None:
+        rows, columns, block = piece
         if after:
             np.matmul(block, source[:, columns], out=result[:, rows])
         else:
             np.matmul(source[:, columns, 0], block.T, out=result[:, rows, 0])
+
+    shared_out(apply, _blocks(old, length, sigma), max(source.size, result.size) // 4)
     return result.reshape(*before, length, *after)
 
 

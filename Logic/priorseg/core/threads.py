@@ -1,4 +1,4 @@
-"""Working on several cases at once, and keeping BLAS on one thread.
+"""Working on several cases, or the parts of one, at once; and keeping BLAS on one thread.
 
 The methods make thousands of small matrix products. Threads gain nothing on those, and on a busy machine each product
 waits for a thread that is not running, which makes a segmentation ten times slower.
@@ -8,7 +8,7 @@ import ctypes
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -16,13 +16,16 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+import SimpleITK as sitk
+
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 _MOST_THREADS = 4  # more would only wait for the interpreter
+_WORTH_SHARING = 200_000  # elements; fewer are done before a helper wakes
 _lock = threading.Lock()
 _limits = ExitStack()
-_users = 0
+_users = _helping = 0
 
 
 def usable_cores() -> int:
@@ -39,6 +42,45 @@ def in_parallel(work: Callable[[Item], Outcome], items: Iterable[Item]) -> Itera
             if len(pending) > count:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
+
+
+def shared_out(work: Callable[[Item], Outcome], items: Sequence[Item], elements: int) -> list[Outcome]:
+    """Like `map`, for the parts of one step on so many array `elements`, with the help of any core that is free.
+
+    Nothing queues for a helper, so calls may nest. SimpleITK's number of threads limits this as well.
+    """
+    global _helping
+    if elements < _WORTH_SHARING or len(items) < 2:
+        return [work(item) for item in items]
+    most = min(usable_cores(), sitk.ProcessObject.GetGlobalDefaultNumberOfThreads(), _MOST_THREADS) - 1
+    with _lock:
+        helpers = max(min(most - _helping, len(items) - 1), 0)
+        _helping += helpers
+    waiting, done = enumerate(items), {}
+
+    def take_turns() -> None:
+        for place, item in waiting:
+            done[place] = work(item)
+
+    def release(_: object) -> None:
+        global _helping
+        with _lock:
+            _helping -= 1
+
+    futures = [_helpers(os.getpid()).submit(take_turns) for _ in range(helpers)]
+    for future in futures:
+        future.add_done_callback(release)
+    take_turns()
+    for future in futures:
+        if not future.cancel():  # on a busy machine, it may not even have begun
+            future.result()
+    return [done[place] for place in range(len(items))]
+
+
+@cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """One pool for each `process`, since threads do not survive a fork."""
+    return ThreadPoolExecutor(_MOST_THREADS - 1)
 
 
 class Pool(NamedTuple):

@@ -1,5 +1,6 @@
 """Ways to make two images look alike, so that one metric serves every pair."""
 
+from functools import partial
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -11,7 +12,7 @@ from priorseg.core.image import Image
 from priorseg.core.intensities import compressed, normalised
 from priorseg.core.sampling import sample_linear, smooth
 from priorseg.core.shading import SOFT_DEPARTURE, tissue_and_gas, without_shading
-from priorseg.core.threads import in_parallel
+from priorseg.core.threads import shared_out
 from priorseg.core.types import Array
 
 Contrast: TypeAlias = Literal["same", "inverted", "shaded", "different"]
@@ -39,7 +40,7 @@ def made_alike(fixed: Image, moving: Image, contrast: Contrast, start: Deformati
     Gas says where a stomach or rectum has gone, and outlasts streaks; but its own outline differs every day.
     """
     if contrast == "shaded":
-        first, second = in_parallel(_two_forms, (fixed, moving))
+        first, second = shared_out(_two_forms, (fixed, moving), fixed.bands.size)
         return (first[0], second[0]), (first[1], second[1])
     if contrast == "different":
         pair = _translated(on_own_scale(fixed), on_own_scale(moving), start)
@@ -52,7 +53,7 @@ def _evened(fixed: Image, moving: Image, start: Deformation, *, inverted: bool) 
     if fixed.kind == moving.kind == "ct" and fixed.grid.ndim == 3 and len(fixed.bands) == 1:
         fixed = without_contrast_agent(fixed, moving, start.affine)
         moving = without_contrast_agent(moving, fixed, np.linalg.inv(start.affine))
-    fixed, moving = normalised(fixed, equalise=True), normalised(moving, equalise=True)
+    fixed, moving = shared_out(partial(normalised, equalise=True), (fixed, moving), fixed.bands.size)
     return fixed, moving.with_values(1 - moving.bands) if inverted else moving
 
 

@@ -12,6 +12,7 @@ from priorseg.core.geometry import share_within
 from priorseg.core.grid import Grid
 from priorseg.core.image import Image
 from priorseg.core.sampling import resize, sample_linear
+from priorseg.core.threads import shared_out
 from priorseg.core.types import Array
 from priorseg.morphon.equations import Equations
 
@@ -75,4 +76,5 @@ class Blend:
     share: float
 
     def __call__(self, comparison: Comparison) -> Equations:
-        return Equations((1 - self.share) * self.first(comparison).terms + self.share * self.second(comparison).terms)
+        second, first = shared_out(lambda metric: metric(comparison), (self.second, self.first), comparison.warped.size)
+        return Equations((1 - self.share) * first.terms + self.share * second.terms)
