@@ -13,7 +13,7 @@ from priorseg.core.types import Array
 from priorseg.morphon.equations import TINY, Equations, mean_slopes
 from priorseg.morphon.metric import Comparison
 
-NEAR, FAR = 2.5, 8.0
+NEAR, FAR = 3.5, 8.0
 """Gaussian sigmas, in elements of the field, over which to match. Near resists bias; far tells tissues apart."""
 
 _FLOOR = 0.4  # of the mean squared slope and difference: weaker structure than this counts for less

@@ -21,7 +21,7 @@ from priorseg.morphon.search import features
 from priorseg.morphon.spectral import Bending
 
 _DETAIL = 1.5  # elements: coarser structure is alike on both sides of a sliding surface
-_WINDOW = 0.9  # elements of the field over which displacements are compared
+_WINDOW = 0.6  # elements of the field over which displacements are compared
 _NEIGHBOUR = 3  # elements of the field
 _LEAST_DRAG = 2.0  # elements; the fine levels undo less by themselves
 _LEAST_STILL = 0.15  # of the image's detail
@@ -62,7 +62,8 @@ def run_sliding(fixed: Image, moving: Image, schedule: Sequence[Stage], progress
         progress(0, "Registering")
         pending.append(_about(rest, stage, schedule[-1].iterations))
         deformation = run_schedule(fixed, moving, pending, deformation).deformation
-        deformation = _jumped(_Detail(fixed, moving, finer.spacing), deformation)
+        detail = _Detail(fixed, moving, finer.spacing)
+        deformation = _jumped(detail, _jumped(detail, deformation))
         rest = deformation.field
         pending = [_about(rest, stage, 1)]
     pending.append(_about(rest, schedule[-1], schedule[-1].iterations))
