@@ -1,8 +1,10 @@
 """The first half of a pair's registration: its start, how its contrasts are related, and its linear fit."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -13,7 +15,7 @@ from priorseg.core.geometry import bounding_box, scale_of, transformed
 from priorseg.core.grid import Grid
 from priorseg.core.image import Image
 from priorseg.core.shading import DARKEST_SHADE
-from priorseg.morphon.contrast import Contrast, Pair, expected_contrast, made_alike
+from priorseg.morphon.contrast import Contrast, Pair, expected_contrast, inner_agreement, made_alike
 from priorseg.morphon.engine import Estimate, run_schedule
 from priorseg.morphon.local_phase import phase_agreement
 from priorseg.morphon.metric import Comparison, level_of
@@ -30,6 +32,7 @@ from priorseg.morphon.start import find_start, start_across_contrasts
 MARGIN = 0.15
 """Of a region's size: what is kept around it, for the filters and for the motion still to be found."""
 _DOUBTFUL = 0.45  # an agreement below which the start or the contrast may be another
+_ONLY_OUTLINES = 0.35  # how far the inner agreement falls short of the whole, at most, between two people
 _CLEARLY_BETTER = 0.15  # in agreement; by less, one poor fit may beat another by chance
 _ALIKE = 0.9  # an agreement that leaves no room for shading
 _INVERTED = -0.2
@@ -54,6 +57,25 @@ class Alignment:
     levels: list[float]
     linear: Estimate
     has_hounsfield_units: bool
+
+    @cached_property
+    def inner_agreement(self) -> float:
+        """At the coarsest level. Hounsfield units mean the same in any two scans, so they need no such test."""
+        if self.has_hounsfield_units:
+            return 1.0
+        level = level_of(self.fixed, self.levels[0])
+        moving = self.moving.shrunk(self.levels[0] * scale_of(self.linear.deformation.affine))
+        return inner_agreement(Comparison.of(level, moving, self.linear.deformation))
+
+    @property
+    def looks_alike(self) -> bool:
+        return _DOUBTFUL < self.linear.agreement < self.inner_agreement + _ONLY_OUTLINES
+
+    def beats(self, other: Alignment) -> bool:
+        """Where only the outlines of `other` agree, a rigid fit of repainted images need only do as well."""
+        gain = self.linear.agreement - other.linear.agreement
+        repainted = self.contrast == "different" and other.linear.agreement > _DOUBTFUL
+        return gain > _CLEARLY_BETTER or (repainted and gain > 0 and self.inner_agreement > other.inner_agreement)
 
 
 def align(fixed: Image, moving: Image, initial: StartOn | None, kind: str, resolution: float | None) -> Alignment:
@@ -80,12 +102,12 @@ def align(fixed: Image, moving: Image, initial: StartOn | None, kind: str, resol
         plain = fit(initial, "same", may_invert=True)
     if expected == "shaded":
         return plain if plain.linear.agreement > _ALIKE else fit(across_contrasts(), expected)
-    if plain.linear.agreement > _DOUBTFUL:
+    if plain.looks_alike:
         return plain
     start = across_contrasts()
     best = plain
     for other in (fit(start, "same"), fit(start, "different")):
-        if other.linear.agreement > best.linear.agreement + _CLEARLY_BETTER:
+        if other.beats(best):
             best = other
     return best
 

@@ -4,16 +4,18 @@ from functools import partial
 from typing import Literal, TypeAlias
 
 import numpy as np
+from scipy import ndimage
 
 from priorseg.core.contrast_agent import without_contrast_agent
 from priorseg.core.deformation import Deformation
 from priorseg.core.geometry import share_within
 from priorseg.core.image import Image
 from priorseg.core.intensities import compressed, normalised
-from priorseg.core.sampling import sample_linear, smooth
+from priorseg.core.sampling import resize, sample_linear, smooth
 from priorseg.core.shading import SOFT_DEPARTURE, tissue_and_gas, without_shading
 from priorseg.core.threads import shared_out
 from priorseg.core.types import Array
+from priorseg.morphon.metric import Comparison
 
 Contrast: TypeAlias = Literal["same", "inverted", "shaded", "different"]
 """How a pair's intensities are related: "shaded" has a cone beam in it, and "different" is like CT with MR."""
@@ -21,6 +23,9 @@ Pair: TypeAlias = tuple[Image, Image]
 """The fixed image and the moving one."""
 
 _GAS_AND_BONE = 500.0  # HU either side of soft tissue
+_BACKGROUND = 0.15  # on the scale of `made_alike`
+_SURROUNDINGS = 2.0  # elements
+_LEAST_INNER = 100  # elements
 _LEVELS = 24  # of the table from one image's intensities to the other's
 _SAMPLES = 60_000  # about as many as that table is learned from
 
@@ -47,6 +52,21 @@ def made_alike(fixed: Image, moving: Image, contrast: Contrast, start: Deformati
     else:
         pair = _evened(fixed, moving, start, inverted=contrast == "inverted")
     return pair, pair
+
+
+def inner_agreement(comparison: Comparison) -> float:
+    """From -1 to 1: how often, inside the body, a place is brighter than its surroundings in both images or in neither.
+
+    The outline of a head agrees in any two MR sequences, and outweighs all that lies within.
+    """
+    pair = np.stack([comparison.fixed.bands[0], comparison.warped[0]])
+    seen = resize(comparison.weight, pair.shape[1:]) > 0.7 * comparison.weight.max()
+    inner = seen & ~ndimage.maximum_filter(pair.max(0) < _BACKGROUND, 3)
+    if np.count_nonzero(inner) < _LEAST_INNER:
+        return 1.0
+    reach = [_SURROUNDINGS] * inner.ndim
+    first, second = np.sign(pair - smooth(pair * inner, reach) / (smooth(inner, reach) + 1e-6))
+    return float((first * second)[inner].mean())
 
 
 def _evened(fixed: Image, moving: Image, start: Deformation, *, inverted: bool) -> Pair:

@@ -62,7 +62,7 @@ def _unrelated(aligned: Alignment, final: Estimate) -> bool:
     linear = aligned.linear.agreement
     if final is aligned.linear:
         return linear < _LEAST_LINEAR_AGREEMENT
-    if aligned.contrast != "different" and linear > _ONE_ANATOMY:
+    if aligned.contrast != "different" and linear > _ONE_ANATOMY and aligned.looks_alike:
         return False
     fixed, warped = _edges(final.comparison)
     shared, _ = shared_directions(fixed, warped, Deformation.from_affine(fixed.grid))
