@@ -144,6 +144,16 @@ def test_two_files_or_their_folder_among_other_images(tmp_path, write_dicom):
         read_bone_scan(front, write_dicom(tmp_path / "3", BACK, PatientID="another"))
 
 
+@pytest.mark.parametrize("other", [{"PatientID": "another"}, {"StudyDate": "20250101"}, {"StudyInstanceUID": "1.2.4"}])
+@pytest.mark.parametrize("kind", [np.uint16, np.uint8])
+def test_an_export_of_several_studies_names_the_way_on(tmp_path, write_dicom, other, kind):
+    write_dicom(tmp_path / "a/1", np.stack([FRONT, BACK]), **NM)
+    write_dicom(tmp_path / "b/1", np.stack([BACK, FRONT]).astype(kind), **NM, **other)
+    with pytest.raises(InputError, match=r"2 studies.*--cases"):
+        read_bone_scan(tmp_path)
+    assert is_right(read_bone_scan(tmp_path / "a", views="anterior,posterior"))
+
+
 def test_compressed_pixels(tmp_path, write_dicom):
     dataset = pydicom.dcmread(
         write_dicom(tmp_path / "a", np.array([FRONT, BACK]), **detectors(*PER_DETECTOR["angles"]))
@@ -151,7 +161,7 @@ def test_compressed_pixels(tmp_path, write_dicom):
     dataset.SpacingBetweenSlices = -1
     dataset.compress(pydicom.uid.RLELossless)
     dataset.save_as(tmp_path / "a")
-    assert is_right(read_bone_scan(tmp_path / "a"))
+    assert is_right(read_bone_scan(tmp_path / "a", views="anterior,posterior"))
 
 
 @pytest.mark.parametrize("codec", ["JPEG", "JPEG2000"])

@@ -66,6 +66,13 @@ def _photopeak_rank(dataset: Dataset, window: int) -> tuple[bool, bool]:
     return holds_peak, not re.search(r"scat|(?<![a-z])sc(?![a-z])", str(item.get("EnergyWindowName") or "").casefold())
 
 
+def study_of(path: FilePath) -> tuple[str, str]:
+    """What tells one visit's files from another's. One visit's may have several UIDs, so its date comes first."""
+    header = read_dataset(path, pixels=False)
+    with parsing(path):
+        return str(header.get("PatientID") or ""), str(header.get("StudyDate") or header.get("StudyInstanceUID") or "")
+
+
 def whole_body_rank(path: FilePath) -> int:
     """How surely a file holds whole-body views: 0 for anything else, 1 for a screen capture, 2 for counts."""
     header = read_dataset(path, pixels=False)

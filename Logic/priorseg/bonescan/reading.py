@@ -98,9 +98,15 @@ def _scan_files(folder: FilePath) -> list[Path]:
     everything = files_in(folder)
     files = [file for file in everything if is_dicom(file) and file.name.upper() != "DICOMDIR"]
     if len(files) > 1:
-        from priorseg.bonescan.dicom import whole_body_rank
+        from priorseg.bonescan.dicom import study_of, whole_body_rank
 
         ranks = [whole_body_rank(file) for file in files]
+        studies = {study_of(file) for file, rank in zip(files, ranks, strict=True) if rank}
+        if len(studies) > 1:
+            raise InputError(
+                f"{folder} holds the whole-body scans of {len(studies)} studies; name one scan's folder or files, "
+                "or give this folder to `priorseg bone segment --cases`, which segments them all."
+            )
         files = [file for file, rank in zip(files, ranks, strict=True) if rank == max(*ranks, 1)]
     files = files or [file for file in everything if is_picture(file) or file.name.lower().endswith(_IMAGE_ENDINGS)]
     if not 1 <= len(files) <= 2:
