@@ -22,6 +22,7 @@ FEATURE_SET = 1
 SCAN_WIDE_FEATURES = 3
 """The first features describe the whole scan: its scatter at two sizes, and the candidate's rank in it."""
 RANK = 2  # as log(1 + rank)
+LEVEL, LEVEL_BEHIND = 33, 36  # the peak's, and the other view's less that
 PLACE_FEATURES = 3 + len(FAMILIES) + 3
 """The last features: the view, row and column, the maps of `anatomy` there, and their sum over the FAMILIES."""
 _LEAST_SCORE = 1.7  # standard deviations

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from priorseg.core.types import Array
-from priorseg.findings.candidates import PLACE_FEATURES, Candidates
+from priorseg.findings.candidates import LEVEL, LEVEL_BEHIND, PLACE_FEATURES, Candidates
 from priorseg.findings.network import Network, inputs, patches
 from priorseg.findings.normal import AtlasScan, NormalUptake
 
@@ -17,6 +17,7 @@ _WORTH_A_LOOK = (-6.5, -5.0)  # the trees' log odds over which the networks gain
 _NETWORK_BIAS = 1.5  # they saw lesions more often than they occur
 _SAME_PLACE, _ELSEWHERE = 5, 10  # elements of FINE
 _DEPTH = 5
+CONTEXT_COLUMNS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,16 +66,18 @@ class Classifier:
 
 
 def context_of(candidates: Candidates, log_odds: Array) -> Array:
-    """(n, 4): a candidate's own log odds, the best behind it in the other view, the best elsewhere, and 1.
+    """(n, 6): a candidate's log odds, the best behind it in the other view, the best elsewhere, both levels, and 1.
 
     A doubtful spot is likelier a metastasis in a patient who has another; how bright that one is does not matter.
+    The levels tell a lesion from its faint shadow in the other view, which has the same shape.
     """
     distances = candidates.distances()
     opposite = (distances < _SAME_PLACE) & (candidates.views[:, None] != candidates.views)
     behind, elsewhere = (
         np.where(where, log_odds, -_SUREST).max(1, initial=-_SUREST) for where in (opposite, distances > _ELSEWHERE)
     )
-    return np.column_stack([log_odds, behind, np.minimum(elsewhere, 0), np.ones(len(log_odds))])
+    levels = candidates.features[:, [LEVEL, LEVEL_BEHIND]]
+    return np.column_stack([log_odds, behind, np.minimum(elsewhere, 0), levels, np.ones(len(log_odds))])
 
 
 def logistic(log_odds: Array) -> Array:

@@ -12,7 +12,7 @@ from priorseg.bonescan.model import SHIPPED_MODEL
 from priorseg.core.errors import InputError
 from priorseg.core.types import Array
 from priorseg.findings.candidates import FEATURE_SET, Candidates
-from priorseg.findings.classifier import Classifier, Trees, context_of, logistic
+from priorseg.findings.classifier import CONTEXT_COLUMNS, Classifier, Trees, context_of, logistic
 from priorseg.findings.levels import NormalLevels
 from priorseg.findings.network import LAYERS, Network
 from priorseg.findings.normal import AtlasScan, NormalUptake
@@ -69,6 +69,7 @@ class HotSpotModel(Model):
         arrays, levels = stored.arrays, section("levels", stored.arrays)
         if stored.metadata.get("features", 1) != FEATURE_SET:
             raise InputError("This hot-spot model judges spots by other features than this version's; train it again.")
+        context = arrays["context"]
         slope, offset = stored.metadata.get("calibration", (1, 0))
         marked, planted = (Trees(*in_order(section(name, arrays), _TREES)) for name in _FORESTS)
         layers = in_order(networks, LAYERS) if (networks := section("networks", arrays)) else []
@@ -77,7 +78,7 @@ class HotSpotModel(Model):
             Classifier(
                 marked, planted, tuple(map(Network, zip(*(one.astype(np.float32) for one in layers), strict=True)))
             ),
-            arrays["context"],
+            np.insert(context, -1, np.zeros(CONTEXT_COLUMNS - len(context))),  # format 1 weighs fewer columns
             float(stored.metadata["threshold"]),
             arrays["curve"],
             (float(slope), float(offset)),
