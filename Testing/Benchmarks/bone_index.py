@@ -21,6 +21,7 @@ import numpy as np
 import PIL.Image
 from hotspots import marked_cases, reposed, segment
 from scipy import ndimage
+from spoiling import grey_levels_per_count
 
 import priorseg
 
@@ -35,14 +36,6 @@ def mask_of(result, *bones):
     names = {name for bone in bones for name in np.atleast_1d(bone)}
     labels = [region.label for region in result.regions if region.bone in names]
     return np.stack([np.isin(view.region_labels, labels) for view in result.views.values()])
-
-
-def grey_levels_per_count(views):
-    """Variance over mean, from the diagonal differences of squares of four pixels."""
-    a, b, c, d = (views[:, row::2, column::2].astype(float) for row in (0, 1) for column in (0, 1))
-    bright = a + b + c + d > np.quantile(a + b + c + d, 0.93)
-    ratios = ((a - b - c + d) ** 2)[bright] / (a + b + c + d)[bright]
-    return np.minimum(ratios, 10 * np.quantile(ratios, 0.68)).mean()
 
 
 def scaled(views, factor, rng):

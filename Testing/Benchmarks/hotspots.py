@@ -19,6 +19,7 @@ import numpy as np
 import SimpleITK as sitk
 from bone_cases import as_scan, read_cases
 from scipy import ndimage
+from scipy.special import expit
 
 import priorseg
 from priorseg.bonescan.model import shipped_model
@@ -99,7 +100,7 @@ def curve(cases):
         return ([[peak for peak in own if peak.height >= t] for own in peaks] for t in np.geomspace(1.2, 40, 300))
 
     methods = {
-        "PriorSeg": ([decided(spots, t) for spots in ours] for t in np.geomspace(0.01, 0.99, 200)),
+        "PriorSeg": ([decided(spots, t) for spots in ours] for t in expit(np.linspace(-4.6, 7, 300))),
         "Threshold on uptake": above(plain),
         "Threshold on uptake over its region's mean": above(relative),
     }

@@ -10,6 +10,14 @@ from PIL import ImageDraw
 from scipy import ndimage
 
 
+def grey_levels_per_count(views):
+    """Variance over mean, from the diagonal differences of squares of four pixels."""
+    a, b, c, d = (views[:, row::2, column::2].astype(float) for row in (0, 1) for column in (0, 1))
+    bright = a + b + c + d > np.quantile(a + b + c + d, 0.93)
+    ratios = ((a - b - c + d) ** 2)[bright] / (a + b + c + d)[bright]
+    return np.minimum(ratios, 10 * np.quantile(ratios, 0.68)).mean()
+
+
 def _body(views):
     """Top, height and middle column of the patient in the anterior view."""
     inside = ndimage.uniform_filter(views[0].astype(float), 9) > 0.25 * np.percentile(views[0], 90)
@@ -25,25 +33,28 @@ def _blob(views, down, across, radius):
     return np.stack([front, front[:, ::-1]])
 
 
-def _brightened(views, spots, times):
-    """Add spots, then window as a workstation would, so that the rest goes faint."""
-    hot = views + times * np.percentile(views, 95) * spots
+def _brightened(views, spots, times, rng):
+    """Add spots with their count noise, then window as a workstation would, so that the rest goes faint."""
+    gain = grey_levels_per_count(views)
+    hot = views + gain * rng.poisson(times * np.percentile(views, 95) * spots / gain)
     return np.rint(np.minimum(hot * min(1, 255 / np.percentile(hot, 99.9)), 255))
 
 
 def hot_bladder(views, truth, rng):
-    return _brightened(views, _blob(views, 0.47, 0, rng.uniform(9, 14)) ** 1.5, 25), truth
+    return _brightened(views, _blob(views, 0.47, 0, rng.uniform(9, 14)) ** 1.5, 25, rng), truth
 
 
 def injection_site(views, truth, rng):
-    return _brightened(views, _blob(views, rng.uniform(0.33, 0.48), rng.choice([-0.12, 0.12]), 6), 40), truth
+    return _brightened(views, _blob(views, rng.uniform(0.33, 0.48), rng.choice([-0.12, 0.12]), 6), 40, rng), truth
 
 
 def prosthesis(views, truth, rng):
     """A hip and the upper femur show nothing."""
     side = rng.choice([-0.06, 0.06])
     cold = np.max([_blob(views, down, side, 13) for down in np.arange(0.48, 0.6, 0.02)], axis=0)
-    return np.rint(views * (1 - np.minimum(1.5 * cold, 0.9))), truth
+    gain = grey_levels_per_count(views)
+    lost = rng.binomial(np.rint(views / gain).astype(int), np.minimum(1.5 * cold, 0.9))
+    return np.rint(views - gain * lost).clip(0), truth
 
 
 def metastases(views, truth, rng):
@@ -52,7 +63,7 @@ def metastases(views, truth, rng):
     seeds = np.zeros(views.shape[1:])
     seeds.flat[rng.choice(chance.size, 40, p=chance / chance.sum())] = rng.uniform(0.3, 1, 40)
     front = ndimage.gaussian_filter(seeds, 4) * 2 * np.pi * 4**2
-    return _brightened(views, np.stack([front, front[:, ::-1]]), 8), truth
+    return _brightened(views, np.stack([front, front[:, ::-1]]), 8, rng), truth
 
 
 def heavy_patient(views, truth, rng):
