@@ -62,6 +62,19 @@ def test_a_cold_bone_makes_no_other_seem_diseased(patient, bones):
     assert patient.segment(views).findings.index.total < 0.3
 
 
+def test_bright_knees_do_not_hide_diffuse_disease(patient):
+    views = brightened(patient, patient.mask(*AXIAL, "distal femur"), 2.5)
+    assert patient.segment(views).findings.index.total > 0.8 * 47.2
+
+
+def test_a_skeleton_that_is_bright_throughout_is_judged_by_soft_tissue(patient):
+    bones = ndimage.gaussian_filter(1.0 * (patient.labels > 0), (0, 1.5, 1.5))
+    views = np.random.default_rng(0).binomial(patient.views.astype(int), 0.2 + 0.8 * bones).astype(np.float32)
+    result = patient.segment(views)
+    assert has_reason(result, "diffuse")
+    assert result.findings.index.total > 40
+
+
 def test_diffuse_disease_is_named_and_is_no_cure(diseased, diffuse):
     assert has_reason(diffuse, "diffuse")
     follow_up = priorseg.compare_bone_scans(diseased, diffuse)
@@ -162,6 +175,28 @@ def test_a_picture_that_cannot_be_measured_says_so(patient, counts):
     assert has_reason(patient.segment(np.minimum(counts, 90), counts=False), "clipped")
 
 
+def test_a_smoothed_picture_is_doubted_only_if_its_index_hangs_on_the_curve(patient):
+    result = patient.segment(ndimage.gaussian_filter(patient.views, (0, 1, 1)) ** 0.75, counts=False)
+    assert (result.status, result.findings.index.total) == ("ok", 0)
+    assert any("display curve" in remark for remark in result.remarks)
+    faint = patient.views + 0.4 * sum(
+        patient.lesion(f"{side} {bone}", "posterior", radius=7).counts
+        for side, bone in (("left", "ilium"), ("right", "ribs"), ("left", "humerus"), ("right", "femoral shaft"))
+    )
+    assert has_reason(patient.segment(ndimage.gaussian_filter(faint, (0, 1, 1)) ** 0.75, counts=False), "hangs on")
+
+
+def test_a_cold_bone_in_a_smoothed_picture_makes_no_disease(patient):
+    cold = ndimage.binary_dilation(patient.mask("left proximal femur", "left femoral shaft"), np.ones((1, 9, 9)))
+    views = ndimage.gaussian_filter(patient.views * (1 - 0.85 * cold), (0, 1, 1))
+    assert patient.segment(views, counts=False).findings.index.total < 0.3
+
+
+def test_confluent_disease_under_a_raised_black_level_is_doubted(patient):
+    views = brightened(patient, patient.mask("lumbar spine", "sacrum"), 3)
+    assert has_reason(patient.segment(np.clip(views - 8, 0, None), counts=False), "black level")
+
+
 def test_one_view_and_an_affine_fit_are_pointed_out(patient, diseased):
     assert any("Only the posterior" in remark for remark in patient.segment([None, patient.views[1]]).remarks)
     assert has_reason(priorseg.segment_bone_scan(diseased.scan, regularization="affine"), "affine")
@@ -215,8 +250,11 @@ def test_a_doubtful_lesion_counts_in_part_until_a_person_accepts_it(diseased):
 
 
 @pytest.mark.parametrize(
-    ("name", "words"), [("train/225", "diffuse"), ("test/267", "diffuse"), ("hard/171", "growth plates")]
+    ("name", "words", "limits"),
+    [("train/225", "diffuse", (30, 70)), ("test/267", "diffuse", (30, 70)), ("hard/171", "growth plates", (0, 1.5))],
 )
-def test_real_hard_scans_are_named(shared, name, words):
+def test_real_hard_scans_are_named(shared, name, words, limits):
     scan = priorseg.read_bone_scan(*(shared / f"data/bone/{name}_{view}.jpg" for view in ("ant", "post")))
-    assert has_reason(priorseg.segment_bone_scan(scan), words)
+    result = priorseg.segment_bone_scan(scan)
+    assert has_reason(result, words)
+    assert limits[0] <= result.findings.index.total < limits[1]

@@ -14,13 +14,14 @@ from priorseg.core.sampling import resize
 from priorseg.core.types import Array
 from priorseg.morphon.local_phase import phase_agreement
 
+UNKNOWN_CURVE = "The picture's display curve cannot be recovered, so the index may be far off; use the camera's file."
+SLIGHT_BLACK = 0.2  # tissue levels
 _LEAST_AGREEMENT = 0.55
 _UNRELATED = 0.35
 _MOST_SHAPE_DISTANCE = 3.0
 _LEAST_LIKENESS = -0.4
 _DECISIVE_LIKENESS = 0.4
 _LEAST_MIRRORING = -0.3
-_SLIGHT_BLACK = 0.2  # tissue levels
 _STATURES = (600, 2300)  # mm, from the crown to the toes
 _PROPORTIONS = (0.7, 1.4)  # width to height, against the atlas's
 # Each part's groups and its least agreement. Ribs and vertebrae differ in detail even where the fit is right.
@@ -81,9 +82,7 @@ def judge(fit: SkeletonFit, model: SkeletonModel) -> tuple[Verdict, dict[str, fl
         f"The pixel size makes the patient {stature / 1000:.1f} m tall, so areas are wrong; check it.": (
             stature and not _STATURES[0] < stature < _STATURES[1]
         ),
-        "The picture's display curve cannot be recovered, so the index may be far off; use the camera's own file.": (
-            not curve.plausible
-        ),
+        UNKNOWN_CURVE: not curve.plausible,
     }
     cut = [name for name in _PARTS if seen[name] < 0.8 and name not in missing]
     remarks = {
@@ -95,8 +94,8 @@ def judge(fit: SkeletonFit, model: SkeletonModel) -> tuple[Verdict, dict[str, fl
         f"The picture was exported with a gamma of about {curve.gamma:.1f}, which was undone.": (
             abs(curve.gamma - 1) > 0.15
         ),
-        "The picture was exported with a raised black level, which was undone.": curve.black > _SLIGHT_BLACK,
-        "The picture was smoothed or compressed; its grey levels seem proportional to counts, and are taken to be.": (
+        "The picture was exported with a raised black level, which was undone.": curve.black > SLIGHT_BLACK,
+        "The picture's display curve cannot be read from its noise; grey levels are taken as proportional to counts.": (
             curve.plausible and not curve.recovered
         ),
     }

@@ -22,7 +22,7 @@ _NEARLY, _ROUGHLY = (0.04, 0.09), 0.2  # in the logarithm of gamma
 _ONE_COUNT = 0.8  # as low as it is measured
 _MOST_BEND = -0.08
 _SLIGHT_GAMMA = 0.8
-_SLIGHT_ERROR, _GAMMA_ERROR, _BLACK_ERROR = 0.03, 0.08, 0.16  # in the logarithm of gamma
+_SLIGHT_ERROR, _GAMMA_ERROR, _BLACK_ERROR = 0.03, 0.08, 0.22  # in the logarithm of gamma
 _HIGHEST_BLACK = 2.0  # tissue levels of what is left
 
 
@@ -30,8 +30,8 @@ _HIGHEST_BLACK = 2.0  # tissue levels of what is left
 class DisplayCurve:
     """Grey levels are counts to the power `gamma`, or counts less a `black` level, in the picture's tissue levels.
 
-    Smoothing, enlarging and strong compression leave noise that gives only a rough gamma, which is not applied: the
-    curve is not `recovered`. It is `plausible` unless the noise speaks against the curve that is taken.
+    Smoothing, enlarging and strong compression leave noise that says nothing of it: the curve is not
+    `recovered`. It is `plausible` unless the noise speaks against the curve that is taken.
     """
 
     gamma: float = 1.0
@@ -60,10 +60,12 @@ class DisplayCurve:
 def display_curve(views: Sequence[Survey], counts: bool) -> DisplayCurve:
     """The curve that the `views` share. What seem to be `counts` are left alone unless their noise clearly objects."""
     uptakes = [unenlarged(view.uptake) for view in views]
+    if not np.mean([_whiteness(uptake) for uptake in uptakes]) > _WHITE:
+        return DisplayCurve(recovered=counts)
     samples = [NoiseSamples.of(uptake) for uptake in uptakes]
     gamma, noise = _gamma(samples)
-    if np.isnan(gamma) or not np.mean([_whiteness(uptake) for uptake in uptakes]) > _WHITE:
-        return DisplayCurve(1.0, counts, counts or bool(abs(np.log(gamma)) < _ROUGHLY))
+    if np.isnan(gamma):
+        return DisplayCurve(recovered=counts)
     # Most pictures are linear, and the estimate's own noise would unsteady their index.
     believed = float(np.interp(abs(np.log(gamma)), _NEARLY, (0, 1)))
     if counts and abs(np.log(gamma)) < _ROUGHLY:

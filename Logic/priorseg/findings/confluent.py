@@ -11,6 +11,7 @@ from priorseg.bonescan.scan import VIEWS
 from priorseg.core.sampling import sample_nearest, smooth
 from priorseg.core.types import Array
 from priorseg.findings.levels import MARROW, ZONES, in_zones, of_both_views, on_zones
+from priorseg.findings.physiology import Physiology
 from priorseg.findings.spots import HotSpot, painted, ramp
 
 # Excesses are logarithms of uptake over the lower quartile of a healthy bone. Each pair is the start and end of a ramp.
@@ -18,29 +19,35 @@ _MEDIAN, _LEAST_EXCESS = 0.1, 0.25  # of a healthy bone, and of a diseased one
 _WHOLE_BONE = (0.33, 0.47)  # the bone's own lower quartile
 _OFTEN_BRIGHT = {"face": ("ribs", 0.2, -0.2), "skull": ("face", 0.9, -0.3), "femoral shaft": ("proximal femur", 0.2, 0)}
 """Disease that fills one of these fills another bone first. How much more it must gain without that, and with it."""
-_PATCH, _HIGHEST = (0.75, 0.95), 1.4  # the plateau of a part of a bone
+_PATCH, _HIGHEST = (0.75, 0.9), 1.4  # the plateau of a part of a bone
+_DARKEST, _OWN_LEVEL = 0.17, (-0.6, 0.6)  # a share of the skull, and how far its excess strays in health
 _ELEMENT = 36  # mm², of COARSE
 _AREA = (70, 130)  # elements. Smaller patches are hot spots...
-_WIDESPREAD, _SMALLEST = (0.01, 0.022), 8  # ...unless this share of the bones is diseased, which hides hot spots
+_WIDESPREAD, _SMALLEST = (0.005, 0.015), 8  # ...unless this share of the bones is diseased, which hides hot spots
 _AMONG_OTHERS, _HOT_SKULL = 0.2, 0.45  # a patch may then be this much fainter; else, in a skull, this much brighter
 _INTENSE, _SKIRT, _BEYOND = 3.3, 12.0, (0.1, 0.3)  # times normal; mm around such a spot; a patch's share beyond that
 
 
-def patches(excess: Array, zone: Array, raised: Array, bright_anyway: Array, linear: bool) -> tuple[Array, Array]:
-    """The diseased parts, (2, *COARSE): the share in which each element counts, and its `excess` over health.
+def patches(
+    ratio: Array, zone: Array, levels: Array, healthy: Array, physiology: Physiology, linear: bool
+) -> tuple[Array, Array]:
+    """The diseased parts, (2, *COARSE): the share in which each element counts, and its excess over health.
 
-    `raised` (2, zones) is the excess of each zone's lower quartile. Small patches are believed only on a
-    `linear` scale, and none where the body is `bright_anyway`.
+    `levels` and `healthy` (2, zones) are each zone's lower quartile of `ratio`, and what that would be in health.
+    Small patches are believed only on a `linear` scale, and none where urine makes the body bright anyway.
     """
+    excess = smooth(np.nan_to_num(ratio - on_zones(healthy, zone)) * ~physiology.growth, [0.5, 0.5])
+    bright_anyway = physiology.glow
     marrow, skull = in_zones(zone, *MARROW), in_zones(zone, "skull", "face")
-    whole = _whole_bones(np.nan_to_num(of_both_views(raised)))
-    # A skull that is bright and yet healthy is the measure of its own patches.
-    excess = (excess - skull * on_zones((1 - whole) * np.nan_to_num(raised).clip(0, 0.4), zone)) * marrow
+    whole = _whole_bones(np.nan_to_num(of_both_views(levels - healthy)))
     whole = whole[zone] * marrow
+    # A healthy skull may be bright or faint, so its own darkest part is the measure of its patches.
+    own_level = _quantiles(excess, np.where(skull, zone, -1), _DARKEST)
+    excess = (excess - (1 - whole) * own_level.clip(*_OWN_LEVEL)) * marrow
     peaks = smooth(ndimage.maximum_filter(excess, (1, 5, 5)), [0.7, 0.7])
     plateau = peaks.clip(max=_HIGHEST)
     # A patch's edge is half way up to its plateau. A wholly raised bone is one plateau, and less is enough.
-    top = np.maximum(plateau, whole * _medians(plateau, np.where(whole > 0, zone, -1)))
+    top = np.maximum(plateau, whole * _quantiles(plateau, np.where(whole > 0, zone, -1), 0.5))
     inside = excess > (np.log(0.55 * np.exp(_MEDIAN) + 0.45 * np.exp(top)) - 0.2 * whole).clip(_LEAST_EXCESS)
     telling = marrow & ~bright_anyway
     telling[0] &= ~in_zones(zone[0], "ribs")  # cartilage is bright all over once it calcifies
@@ -65,12 +72,12 @@ def _pieces(shares: Array, counted: Array | bool = True) -> tuple[Array, Array]:
     return pieces, np.bincount(pieces.ravel(), (shares * counted).ravel())
 
 
-def _medians(values: Array, zone: Array) -> Array:
+def _quantiles(values: Array, zone: Array, share: float) -> Array:
     """Each element's zone's, in its view."""
     found = np.zeros_like(values)
     for index in np.unique(zone[zone >= 0]):
         for view, own in enumerate(zone == index):
-            found[view][own] = np.median(values[view][own]) if own.any() else 0
+            found[view][own] = np.quantile(values[view][own], share) if own.any() else 0
     return found
 
 

@@ -4,25 +4,29 @@ from dataclasses import replace
 
 import numpy as np
 
+from priorseg.bonescan.checks import SLIGHT_BLACK, UNKNOWN_CURVE
 from priorseg.bonescan.fitted_view import FittedView
 from priorseg.bonescan.scan import VIEWS, BoneScan
 from priorseg.core.result import Verdict
-from priorseg.core.sampling import sample_nearest, smooth
+from priorseg.core.sampling import sample_nearest
 from priorseg.core.threads import one_blas_thread
 from priorseg.core.types import Array
 from priorseg.findings.candidates import find_candidates
 from priorseg.findings.confluent import patches, with_confluent
 from priorseg.findings.detection import WORTH_REVIEW, decided, outlined_spots, unexplained
-from priorseg.findings.levels import MARROW, ZONES, in_zones, on_zones, ratios, zone_levels, zones
+from priorseg.findings.levels import MARROW, ZONES, contrast, in_zones, of_both_views, ratios, zone_levels, zones
 from priorseg.findings.model import HotSpotModel, shipped_hot_spot_model
 from priorseg.findings.normal import COARSE, AtlasScan, in_shape_of
 from priorseg.findings.physiology import Physiology
 from priorseg.findings.review import Findings
+from priorseg.findings.spots import HotSpot, ramp
 
-_SUPERSCAN = 4.5  # the spine over the kidneys; 2.3 is usual
-_DIFFUSE = 0.25  # of the area of the MARROW bones
-_UNSURE_LEVEL = 0.55  # in the logarithm
+_SUPERSCAN = (4.5, 7.0)  # the spine over the kidneys; 2.3 is usual
+_CONFLUENT, _DIFFUSE = 0.03, 0.25  # of the area of the MARROW bones
+_UNSURE_LEVEL, _COLDEST = 0.55, 0.1  # in the logarithm
 _HANGS_ON_CURVE = "The index hangs on the picture's display curve, which is known roughly; use the camera's own file."
+_BUILD = (0.27, -0.12)  # how far a patient's own contrast may lie above and below the atlas's, in the logarithm
+_ANY_BUILD = (0.65, 1.6)  # no linear scan has a `contrast` beyond these
 _MOST_SWING = 0.3  # of the index, or of 1%
 _MOST_CLIPPED = 8  # elements of COARSE
 
@@ -35,12 +39,23 @@ def examine(scan: BoneScan, views: dict[str, FittedView], verdict: Verdict, mode
     findings = _examined(scan, views, verdict, model)
     if findings.verdict.status != "ok":
         return findings
-    own = findings.index.total
-    for gamma in next(iter(views.values())).curve.rivals:
+    first = next(iter(views.values()))
+    rivals = first.curve.rivals
+    if not first.curve.recovered:  # where its noise cannot tell a picture's curve, its skeleton roughly does
+        own = contrast(views, in_shape_of(first.model.mean, model.normal))
+        if not _ANY_BUILD[0] < own < _ANY_BUILD[1]:
+            return _doubted(findings, UNKNOWN_CURVE)
+        rivals = [float(np.exp(error) / own) for error in _BUILD]
+    for gamma in rivals:
         other = _examined(scan, {name: view.with_gamma(gamma) for name, view in views.items()}, verdict, model)
-        if abs(other.index.total - own) > _MOST_SWING * max(own, 1):
-            return replace(findings, verdict=_joined(findings.verdict, Verdict.of({_HANGS_ON_CURVE: True})))
+        low, high = sorted([findings.index.total, other.index.total])
+        if high - low > _MOST_SWING * max(low, 1):
+            return _doubted(findings, _HANGS_ON_CURVE)
     return findings
+
+
+def _doubted(findings: Findings, reason: str) -> Findings:
+    return replace(findings, verdict=_joined(findings.verdict, Verdict.of({reason: True})))
 
 
 def _examined(scan: BoneScan, views: dict[str, FittedView], verdict: Verdict, model: HotSpotModel) -> Findings:
@@ -50,52 +65,67 @@ def _examined(scan: BoneScan, views: dict[str, FittedView], verdict: Verdict, mo
     ratio = ratios(views, in_shape_of(skeleton.mean, reference.normal))
     physiology = Physiology.of(views, ratio)
 
+    spots, likeliest = _hot_spots(views, atlas, physiology, model)
+
+    assert reference.levels
+    levels = zone_levels(ratio, skeleton)
+    healthy = reference.levels.healthy(levels)
+    # With an unknown display curve, limbs and soft tissue say little of the trunk; each bone is its own measure.
+    curve = next(iter(views.values())).curve
+    linear = curve.recovered
+    below_the_head = np.isin(ZONES, MARROW) & ~np.isin(ZONES, ["skull", "face"])
+    bright_bones = (of_both_views(levels - healthy)[below_the_head] > _UNSURE_LEVEL).any()
+    if not linear:
+        healthy = np.fmax(levels, healthy - _COLDEST)  # a prosthesis must not make the other side seem bright
+    shares, heights = patches(ratio, zone, levels, healthy, physiology, linear)
+
+    marrow = in_zones(zone, *MARROW) & atlas.scanned[:, ::2, ::2]
+    diffuse = shares[marrow].sum() > _DIFFUSE * marrow.sum()
+    # What the spine's own disease does not explain of this, all bones share; then the limbs are no reference either.
+    outshining = _spine_over_kidneys(atlas, zone, shares * heights)
+    if superscan := ramp(outshining, *_SUPERSCAN) * (linear and not diffuse):
+        healthy = healthy + superscan * (reference.levels.by_soft_tissue(levels) - healthy).clip(max=0)
+        shares, heights = patches(ratio, zone, levels, healthy, physiology, linear)
+    doubts = {
+        "The disease looks diffuse. The index rests on the limbs and soft tissue being normal; check that.": diffuse,
+        "All bones far outshine the kidneys, as in diffuse disease (a superscan). Metabolic bone disease and a late "
+        "scan look the same, so the index may be far off.": not diffuse and outshining > _SUPERSCAN[0],
+        "Whole bones are bright, yet not counted: this picture's own contrast may pass for diffuse disease.": (
+            not linear and bright_bones
+        ),
+        "A raised black level hides the faint limbs by which confluent disease is measured; use the camera's file.": (
+            curve.black > SLIGHT_BLACK and shares[marrow].sum() > _CONFLUENT * marrow.sum()
+        ),
+        "The growth plates look open. Uptake that is alike on both sides was left out; the model is of adults.": (
+            physiology.growth.any()
+        ),
+        "The picture is clipped within the skeleton, which hides lesions; use the camera's own file.": (
+            _clipped(views, marrow & ~physiology.glow) > _MOST_CLIPPED
+        ),
+    }
+    found = with_confluent(spots, views, shares, heights, zone)
+    probability = model.scan_probability(max(likeliest, 0.95 * float(shares.max())))
+    return Findings(scan, views, found, _joined(verdict, Verdict.of(doubts)), scan_probability=probability)
+
+
+def _hot_spots(
+    views: dict[str, FittedView], atlas: AtlasScan, physiology: Physiology, model: HotSpotModel
+) -> tuple[list[HotSpot], float]:
+    """The spots that are worth review, and the highest probability of one that is not normal uptake."""
+    skeleton = next(iter(views.values())).model
     normal = in_shape_of(skeleton.mean, model.normal)
     candidates = find_candidates(atlas, normal, skeleton)
     chances = model.probabilities(candidates, atlas, normal)
     spots = outlined_spots(views, atlas, candidates, chances, WORTH_REVIEW * model.threshold)
     suspects = unexplained(spots, views, physiology)
     judged = {spot.number: spot for spot in decided(suspects, model.threshold)}
-
-    assert reference.levels
-    levels = zone_levels(ratio, skeleton)
-    healthy = reference.levels.healthy(levels)
-    # With an unknown display curve, limbs and soft tissue say little of the trunk; each bone is its own measure.
-    linear = next(iter(views.values())).curve.recovered
-    below_the_head = np.isin(ZONES, MARROW) & ~np.isin(ZONES, ["skull", "face"])
-    bright_bones = (np.fmax(*(levels - healthy))[below_the_head] > _UNSURE_LEVEL).any()
-    if not linear:
-        healthy = np.where(np.isnan(levels), healthy, levels)
-    excess = ratio - on_zones(healthy, zone)
-    excess = smooth(np.nan_to_num(excess) * ~physiology.growth, [0.5, 0.5])
-    shares, heights = patches(excess, zone, levels - healthy, physiology.glow, linear)
-
-    marrow = in_zones(zone, *MARROW) & atlas.scanned[:, ::2, ::2]
-    diffuse = shares[marrow].sum() > _DIFFUSE * marrow.sum()
-    doubts = {
-        "The disease looks diffuse. The index rests on the limbs and soft tissue being normal; check that.": diffuse,
-        "The spine far outshines the kidneys, as in diffuse disease (a superscan), so the index may be far too low.": (
-            not diffuse and _spine_over_kidneys(atlas, zone) > _SUPERSCAN
-        ),
-        "Whole bones are bright, yet not counted: this picture's own contrast may pass for diffuse disease.": (
-            not linear and bright_bones
-        ),
-        "The growth plates look open. Uptake that is alike on both sides was left out; the model is of adults.": (
-            physiology.growth.any()
-        ),
-        "The picture is clipped within the skeleton, which hides lesions; use the camera's own file.": (
-            _clipped(views, marrow & ~physiology.urine) > _MOST_CLIPPED
-        ),
-    }
-    found = with_confluent([judged.get(spot.number, spot) for spot in spots], views, shares, heights, zone)
     likeliest = max([spot.probability or 0 for spot in suspects] + [WORTH_REVIEW * model.threshold / 2])
-    probability = model.scan_probability(max(likeliest, 0.95 * float(shares.max())))
-    return Findings(scan, views, found, _joined(verdict, Verdict.of(doubts)), scan_probability=probability)
+    return [judged.get(spot.number, spot) for spot in spots], likeliest
 
 
-def _spine_over_kidneys(atlas: AtlasScan, zone: Array) -> float:
-    """From behind; 0 if the scan does not show them."""
-    uptake, seen = np.expm1(atlas.levels[1, ::2, ::2]), atlas.scanned[1, ::2, ::2]
+def _spine_over_kidneys(atlas: AtlasScan, zone: Array, disease: Array) -> float:
+    """From behind, without the logarithmic excess of known `disease`; 0 if the scan does not show them."""
+    uptake, seen = np.expm1(atlas.levels[1, ::2, ::2]) / np.exp(disease[1]), atlas.scanned[1, ::2, ::2]
     spine, kidneys = (seen & in_zones(zone[1], *z) for z in (("thoracic spine", "lumbar spine"), ("kidneys",)))
     return float(np.median(uptake[spine]) / (uptake[kidneys].mean() + 1e-6)) if spine.any() and kidneys.any() else 0.0
 

@@ -31,14 +31,22 @@ _VAULT = 0.5  # of the skull's height
 _FLOOR = 0.1  # tissue levels
 _BLANKED = 0.5  # of the faintest level shown
 _SMALLEST_ZONE = 10  # elements of COARSE
-_HEALTHY, _RAISED, _COLD = 0.18, 0.3, 0.4  # in the logarithm
+_HEALTHY, _RAISED, _COLD, _HOT = 0.18, 0.3, 0.4, 0.7  # in the logarithm
 _BELIEVED = (-0.4, 0.35, 0.9), (-0.4, 0.35, 0)  # soft tissue's departure from what the limbs say, and how much counts
 _LEAST_SPREAD = 0.04
+_TRUNK, _BODY = np.s_[:, 36:150], -0.3  # of COARSE; in the logarithm
 
 
 def ratios(views: dict[str, FittedView], normal: NormalUptake) -> Array:
     """(2, *COARSE): the logarithm of uptake over its normal mean; NaN where it was not scanned."""
     return log_uptake(views) - usual(normal)
+
+
+def contrast(views: dict[str, FittedView], normal: NormalUptake) -> float:
+    """The power of normal uptake that the trunk's is most like: about 1 in counts, and a picture's gamma otherwise."""
+    own, mean = log_uptake(views)[_TRUNK], usual(normal)[_TRUNK]
+    body = (mean > _BODY) & ~np.isnan(own)
+    return float(np.polyfit(mean[body], own[body], 1)[0]) if body.sum() > _SMALLEST_ZONE else 1.0
 
 
 def log_uptake(views: dict[str, FittedView]) -> Array:
@@ -145,16 +153,23 @@ class NormalLevels:
         weights = np.linalg.solve(covariance[np.ix_(known, known)], (levels.ravel() - self.mean)[known])
         return (self.mean + covariance[:, known] @ weights).reshape(levels.shape)
 
+    def by_soft_tissue(self, levels: Array) -> Array:
+        """(2, zones): the healthy levels if no bone at all can be trusted."""
+        return self.expected(levels, np.isin(ZONES, _SOFT))
+
     def healthy(self, levels: Array) -> Array:
         """(2, zones). From limbs and soft tissue on, bones are taken as healthy until the rest are too bright.
 
         A cold bone, as at a prosthesis or an amputation, is no reference either: it would make all others seem bright.
+        Nor is a limb that is far brighter than the others, as the knees are once marrow disease reaches them.
         """
         marrow, soft = np.isin(ZONES, MARROW), np.isin(ZONES, _SOFT)
         limbs = ~marrow & ~soft
-        for limb in np.flatnonzero(limbs):
-            others = limbs & (np.arange(len(ZONES)) != limb) | soft
-            limbs[limb] = not np.fmin(*(levels - self.expected(levels, others))[:, limb]) < -_COLD
+        for sign in (1, -1):  # the bright first, beside which the healthy would seem cold
+            for limb in np.flatnonzero(limbs):
+                others = limbs & (np.arange(len(ZONES)) != limb) | soft
+                gaps = sign * (levels - self.expected(levels, others))[:, limb]
+                limbs[limb] = not np.fmax(*gaps) > (_HOT if sign > 0 else _COLD)
         # Soft tissue fades in widespread disease, and blocked kidneys shine; only so much is believed.
         usual = self.expected(levels, limbs)
         levels = np.where(soft, usual + np.interp(levels - usual, *_BELIEVED), levels)
