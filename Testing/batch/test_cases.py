@@ -75,6 +75,12 @@ def test_a_workbook_is_read_as_it_is_shown(tmp_path):
     assert found == [("007", "ř.dcm", 2.4), ("12", "b", 2.5), ("2026-03-04", "c", None)]
 
 
+def test_only_a_whole_numbers_empty_decimals_are_dropped_from_an_id(tmp_path):
+    ids = ["12.0", "007.00", "1.1", "1.10", "1.000", "1,2", "a.0", "1.2.0"]
+    (tmp_path / "cases.csv").write_text("id;image\n" + "".join(f"{one};a\n" for one in ids))
+    assert [case.id for case in read_cases(tmp_path / "cases.csv")] == ["12", "007", *ids[2:]]
+
+
 def test_a_column_in_the_singular_counts_unless_it_may_be_a_diagnosis(tmp_path):
     (table := tmp_path / "cases.csv").write_text("id,image,landmark,label\n1,a,b,c\ntotal,d,e,f\n")
     assert [list(case.files) for case in read_cases(table)] == [["image", "landmarks"]] * 2

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ import SimpleITK as sitk
 
 import priorseg
 from priorseg.batch.cohort.columns import days_in
+from priorseg.batch.cohort.enrolment import enrolled
 from priorseg.batch.cohort.sample import synthetic_visits, write_sample_study, write_scan_file
 from priorseg.cli.main import main
 
@@ -279,10 +281,32 @@ def test_a_comparison_takes_its_days_and_its_people_from_the_headers(made, study
         assert "A-1 to A-3" in (tmp_path / "change/report.html").read_text("utf-8")
 
 
+STUDY_TABLE = "id,image,patient,date,PSA\n12,a,7,20240301,4.5\n13,b,7,20240415,12\n14,c,x,,\n15,d,x,,0.25\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        re.sub(r"(?<![.\d])(\d+)(?=[,\n])", r"\1.0", STUDY_TABLE),  # as pandas saves columns with gaps
+        STUDY_TABLE.replace("12,a,7", "12.0,a,7.00"),
+        STUDY_TABLE.replace(",", ";").replace(".", ",").replace("20240301", "01.03.2024").replace(";12", ";12,0"),
+        STUDY_TABLE.replace(",", "\t").replace("patient", "Patient ID").replace("d\tx", "d\tX"),
+        STUDY_TABLE.replace("20240301", "3/1/2024").replace("20240415", "4/15/2024").replace(",,", ",NA,"),
+    ],
+)
+def test_each_form_of_a_table_gives_the_same_patients_days_and_columns(tmp_path, text):
+    (tmp_path / "cases.csv").write_text(text)
+    cases = priorseg.read_cases(tmp_path / "cases.csv")
+    found = [(one.id, one.patient, one.day, one.columns["PSA"]) for one in enrolled(cases, tmp_path).entries]
+    assert found == [("12", "7", 0, "4.5"), ("13", "7", 45, "12"), ("14", "x", None, ""), ("15", "x", None, "0.25")]
+    assert [case.columns["patient"] for case in cases] == list("77xx")  # which a course goes by
+
+
 @pytest.mark.parametrize(
     ("cells", "gaps"),
     [
         (["2024-01-31", "2024-03-01 10:30", "20240302", "3.3.2024", "4 Mar 2024"], [0, 30, 31, 32, 33]),
+        (["2024.03.01", "02MAR2024", "3 March 2024", "Mar 4, 2024", "Tuesday, March 5, 2024"], [0, 1, 2, 3, 4]),
         (["01/02/2024", "13/02/2024"], [0, 12]),
         (["01/02/2024", "01/14/24"], [0, 12]),
         (["01/02/2024", "03/04/2024", "soon", ""], [None] * 4),

@@ -77,10 +77,10 @@ def test_a_model_trained_on_marked_scans_finds_lesions_in_another(
         for one in marked:
             behind = "post" if one.view == "anterior" else "ant"
             boxes += [
-                f"{seed},{view},{x - 6},{one.y - 6},12,12" for view, x in ((one.view, one.x), (behind, 255 - one.x))
+                f"{seed:.1f},{view},{x - 6},{one.y - 6},12,12" for view, x in ((one.view, one.x), (behind, 255 - one.x))
             ]
     cases.append("half marked,10_ant.nrrd,10_post.nrrd,ant")
-    boxes += [box.replace("10", "half marked", 1) for box in boxes if box.startswith("10,ant")]
+    boxes += [box.replace("10.0", "half marked", 1) for box in boxes if box.startswith("10.0,ant")]
     (tmp_path / "cases.csv").write_text("\n".join(cases))
     (tmp_path / "boxes.csv").write_text("\n".join(boxes))
     model, tables = tmp_path / "own.priorseg", ("--cases", tmp_path / "cases.csv", "--boxes", tmp_path / "boxes.csv")

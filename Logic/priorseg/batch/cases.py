@@ -1,7 +1,9 @@
 """Case tables."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import starmap
 from pathlib import Path
 
 from priorseg.batch.paths import folded, folder_name, locate
@@ -11,6 +13,7 @@ from priorseg.io.tables import Row, read_table
 
 SUMMARY_FILE, SHEET_FILE = "summary.csv", "index.html"
 MAX_ID_BYTES = 200
+_PATIENT = re.compile(r"(?i)(patient|subject|participant)[\W_]*(id|no|nr|number)?\W*")
 _FILE_COLUMNS = ("image", "labels", "landmarks", "anterior", "posterior", "anterior_regions", "posterior_regions")
 
 
@@ -54,7 +57,7 @@ def read_cases(path: FilePath, needs: Sequence[str] = ()) -> list[Case]:
         raise InputError(f"{path} lists no cases; add a row for each under the header.")
     written = {row.cells[column] for row in rows for column in _FILE_COLUMNS if column in row.cells}
     paths = locate(written, Path(path).absolute().parent)
-    cases = [_case(row, paths) for row in rows]
+    cases = with_patients([_case(row, paths) for row in rows])
     check_ids(cases, [row.place for row in rows])
     return cases
 
@@ -72,6 +75,18 @@ def check_ids(cases: Sequence[Case], places: Sequence[str] | None = None) -> Non
         if name in seen:
             raise InputError(f"{place} repeats the id '{case.id}'; give every case its own (letter case aside).")
         seen.add(name)
+
+
+def with_patients(cases: Sequence[Case]) -> list[Case]:
+    """The cases with their patients' column named `patient`, and each patient spelled as in their first row."""
+    titles = [title for case in cases for title in case.columns if _PATIENT.fullmatch(title)]
+    title = "patient" if "patient" in titles else next(iter(titles), None)
+    spellings: dict[str, str] = {}
+
+    def column(name: str, cell: str) -> tuple[str, str]:
+        return ("patient", spellings.setdefault(folded(cell), cell)) if name == title else (name, cell)
+
+    return [replace(case, columns=dict(starmap(column, case.columns.items()))) for case in cases]
 
 
 def _case(row: Row, paths: dict[str, Path]) -> Case:

@@ -78,7 +78,7 @@ def _read_fcsv(path: FilePath) -> list[tuple[str, Array]]:
 def _read_rows(path: FilePath) -> list[tuple[str, Array]]:
     points = []
     for row in read_table(path, list(_TABLE_AXES), optional=("label", "name", "id", "defined")):
-        if row.cells.get("defined") != "0":
+        if not re.fullmatch(r"(?i)0([.,]0*)?|false", row.cells.get("defined", "")):
             axes = max(_TABLE_AXES, key=lambda columns: len(row.cells.keys() & columns))
             name = row.cells.get("label") or row.cells.get("name") or row.cells.get("id", "")
             points.append((name, _TO_LPS[_TABLE_AXES[axes]] * [row.number(axis) for axis in axes]))

@@ -38,6 +38,14 @@ def parsed_number(text: str, marks: str) -> float:
     return value
 
 
+def as_in_a_workbook(text: str, separator: str) -> str:
+    """A cell that is kept as text, but may be a number: 12.0, as pandas writes it, is 12, and 4,5 is 4.5."""
+    if whole := re.fullmatch(r"(-?\d+)[.,]00?", text):
+        return whole[1]
+    has_decimal_comma = separator != "," and re.fullmatch(r"-?\d+,\d+", text) and not _EITHER_WAY.fullmatch(text)
+    return text.replace(",", ".") if has_decimal_comma else text
+
+
 def _plain(text: str) -> str:
     number = unicodedata.normalize("NFKC", text).lower().removesuffix("mm").strip("' ")
     return re.sub("[\N{MINUS SIGN}\N{EN DASH}]", "-", number)

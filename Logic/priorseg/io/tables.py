@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from priorseg.core.errors import InputError
 from priorseg.core.types import FilePath
 from priorseg.io.files import existing, read_start
-from priorseg.io.numbers import decimal_marks, parsed_number
+from priorseg.io.numbers import as_in_a_workbook, decimal_marks, parsed_number
 from priorseg.io.text import decoded
 
 _SEPARATORS = ",;\t"
@@ -60,7 +60,7 @@ def read_table(path: FilePath, layouts: Sequence[Sequence[str]], optional: Colle
             names = _column_names(cells, needed, set(optional))
             if any(set(layout) <= set(names) for layout in layouts):
                 body = [line for line in lines[at + 1 :] if line[1] != cells]  # joined tables repeat the header
-                rows = _rows(path, names, cells, body)
+                rows = _rows(path, names, cells, body, separator)
                 marks = decimal_marks((c for row in rows for name, c in row.cells.items() if name != "id"), separator)
                 return [replace(row, is_unicode=is_unicode, decimal_marks=marks) for row in rows]
             if at == 0 and len(cells) > len(closest):
@@ -116,7 +116,7 @@ def _column_names(cells: list[str], needed: set[str], optional: set[str]) -> lis
     return [wanted.get(spelling, "") for spelling in written]
 
 
-def _rows(path: FilePath, names: list[str], written: list[str], lines: _Lines) -> list[Row]:
+def _rows(path: FilePath, names: list[str], written: list[str], lines: _Lines, separator: str) -> list[Row]:
     for name in filter(None, names):
         if names.count(name) > 1:
             raise InputError(f"{path} has two columns named {name}; remove or rename one.")
@@ -128,13 +128,17 @@ def _rows(path: FilePath, names: list[str], written: list[str], lines: _Lines) -
         if any(cells[len(names) :]):
             raise InputError(f"{place} has more cells than the header; put quotes round any that holds the separator.")
         known = {name: cell for name, cell in zip(names, cells, strict=False) if cell and name}
+        if "id" in known:
+            known["id"] = as_in_a_workbook(known["id"], ",")  # 1,2 stays as it is
         row = Row(place, {name: c for name, c in known.items() if name == "id" or c.casefold() not in _NOTHING})
         if any("\n" in cell for cell in row.cells.values()):
             raise InputError(f"{place} has a line break inside a cell; remove it, or close the quote before it.")
         if row.cells:
             others = zip(written, names, [*cells, *[""] * len(names)], strict=False)
             kept = {
-                title: cell * (cell.casefold() not in _NOTHING) for title, name, cell in others if title and not name
+                title: as_in_a_workbook(cell, separator) * (cell.casefold() not in _NOTHING)
+                for title, name, cell in others
+                if title and not name
             }
             rows.append(replace(row, others=kept))
     return rows

@@ -1,14 +1,16 @@
-"""The patient and the date among a case table's own columns."""
+"""The day or the date among a case table's own columns."""
 
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 
-PATIENT = re.compile(r"(?i)(patient|subject|participant)[\W_]*(id|no|nr|number)?\W*")
 DAY = re.compile(r"(?i)(study|scan)?[\W_]*days?")
 _DATE = re.compile(r"(?i)(scan|study|acquisition|exam)?[\W_]*date|date[\W_]*of[\W_]*(scan|study)")
-_FORMS = ("%Y-%m-%d", "%Y/%m/%d", "%Y%m%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d.%m.%y")
+_FORMS = (
+    "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%d.%m.%Y", "%d.%m.%y", "%d-%b-%Y", "%d-%b-%y", "%d%b%Y",
+    "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%A, %B %d, %Y",
+)  # fmt: skip
 _EITHER_ORDER = [tuple(f"{a}{mark}{b}{mark}{year}" for mark in "/-" for year in ("%Y", "%y")) for a, b in (
     ("%d", "%m"), ("%m", "%d"),
 )]  # fmt: skip

@@ -8,8 +8,8 @@ from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from priorseg.batch.cases import Case
-from priorseg.batch.cohort.columns import DAY, PATIENT, days_in, title_of
+from priorseg.batch.cases import Case, with_patients
+from priorseg.batch.cohort.columns import DAY, days_in, title_of
 from priorseg.batch.cohort.patients import PATIENTS_FOLDER
 from priorseg.batch.cohort.roster import ROSTER_FILE, Entry, Roster, lone_names, unused
 from priorseg.batch.cohort.tables import TABLES
@@ -67,12 +67,12 @@ def enrolled(cases: Sequence[Case], folder: Path, progress: Progress | None = No
     for case in cases:
         if folded(case.id) in (ROSTER_FILE, PATIENTS_FOLDER, *TABLES):
             raise InputError(f"'{case.id}' names a file of the cohort itself; give that case another id.")
-    before = Roster.of(folder)
+    before, cases = Roster.of(folder), with_patients(cases)
     headers = [header_of_case(case) for case in tracked(cases, progress, "Reading headers")]
     rows = [case.columns for case in cases]
     patients = _patients(cases, headers, before)
     persons = _persons(headers)
-    used = title_of(PATIENT, rows), title_of(DAY, rows)
+    used = "patient", title_of(DAY, rows)
     entries = [
         Entry(
             case.id, patient, day, persons.get(header), header.content if header else "",
@@ -130,9 +130,7 @@ def _persons(headers: Sequence[Header | None]) -> dict[Header | None, int]:
 
 
 def _patients(cases: Sequence[Case], headers: Sequence[Header | None], before: Roster) -> list[str]:
-    title = title_of(PATIENT, [case.columns for case in cases])
-    spellings: dict[str, str] = {}
-    given = [spellings.setdefault(folded(name), name) for name in (case.columns.get(title, "") for case in cases)]
+    given = [case.columns.get("patient", "") for case in cases]
     # A person keeps the name that the table gives another of the scans, or else the number of an earlier run.
     earlier = {entry.id: entry.patient for entry in before.entries if entry.person is not None}
     names: dict[str, str] = {}
