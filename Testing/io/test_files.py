@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from priorseg.batch.ownership import publishing
 from priorseg.core.errors import InputError
-from priorseg.io import modelfile
+from priorseg.io import files, modelfile
 from priorseg.io.files import damage_reported
 from priorseg.io.modelfile import StoredModel, packed, unpacked
 from priorseg.io.writing import atomic, write_csv
@@ -67,3 +68,14 @@ def test_a_damaged_model_file_is_read_rightly_or_refused(tmp_path):
         except InputError:
             refused += 1
     assert 200 < refused < 300
+
+
+def test_a_path_beyond_windows_limit_is_named_as_that_before_any_work(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "longest_path", lambda: len(str(tmp_path)) + 100)
+    with pytest.raises(InputError, match="too long a path for Windows, by 1 char"), publishing(tmp_path / ("a" * 40)):
+        pytest.fail("the work began")
+    with pytest.raises(InputError, match="too long a path for Windows"):
+        files.existing(tmp_path / ("a" * 100))
+    assert not any(tmp_path.iterdir())
+    with publishing(tmp_path / ("a" * 39)) as staging:
+        write_csv(["x"], [], staging / "posterior_difference.nrrd")

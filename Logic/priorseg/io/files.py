@@ -1,12 +1,15 @@
 """Finding files, and telling their kind and size before they are read."""
 
 import csv
+import math
 import os
 import re
+import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from tokenize import TokenError
 
@@ -30,8 +33,33 @@ _PICTURE_ENDINGS = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp")
 
 def existing(path: FilePath) -> Path:
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a name that is too long)
+        check_reach(path)
         raise InputError(f"{path} does not exist; check the path.")
     return Path(path)
+
+
+def check_reach(path: FilePath, more: int = 0) -> None:
+    """Refuse a path that Windows could not open, were it longer by `more` characters."""
+    whole = os.path.abspath(path)  # noqa: PTH100 (which also drops "..", as Windows does)
+    excess = len(whole.encode("utf-16-le", "surrogatepass")) // 2 + more - longest_path()
+    if excess > 0 and not whole.startswith("\\\\?\\"):
+        raise InputError(
+            f"{path} is too long a path for Windows, by {excess:.0f} characters; choose a folder nearer the top of "
+            "the drive, or outside Slicer turn on Windows' long paths."
+        )
+
+
+@cache
+def longest_path() -> float:
+    """Windows lifts its limit only if both the system's setting and the running program allow that."""
+    if sys.platform == "win32":
+        import ctypes
+
+        with suppress(AttributeError):  # before Windows 10
+            if ctypes.CFUNCTYPE(ctypes.c_bool)(("RtlAreLongPathsEnabled", ctypes.windll.ntdll))():
+                return math.inf
+        return 259
+    return math.inf
 
 
 def check_size(values: int, path: FilePath, limit: int = MAX_VALUES) -> None:

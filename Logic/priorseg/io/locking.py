@@ -9,7 +9,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from priorseg.core.errors import InputError
+from priorseg.io.files import check_reach
 
+_LONGEST_INSIDE = 60  # characters of a result's file, while it is being written
 _held: set[tuple[int, Path]] = set()
 
 
@@ -19,6 +21,7 @@ def locked(target: Path, *, folder: bool = False) -> Iterator[None]:
 
     The thread that holds a lock may take it again.
     """
+    check_reach(target, _LONGEST_INSIDE if folder else len(".lock-"))
     lock = target / ".priorseg-lock" if folder else target.with_name(f".lock-{target.name}")
     lock.parent.mkdir(parents=True, exist_ok=True)
     holder = threading.get_ident(), lock.resolve()
