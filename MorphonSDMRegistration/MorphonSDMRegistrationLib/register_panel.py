@@ -30,9 +30,9 @@ class RegisterPanel(ResultPanel):
         self.offer("moving", alike)
         for volume, labels in (("fixed", "fixedMask"), ("moving", "movingMask"), ("moving", "movingLabels")):
             self.offer_with(volume, labels, drawn_on(getattr(chosen, volume), *LABEL_CLASSES))
-        linear = [node for node in nodes_of("vtkMRMLTransformNode") if node.IsTransformToWorldLinear()]
+        starts = [n for n in nodes_of("vtkMRMLTransformNode") if n in self.results or not n.GetAttribute(OUTPUT)]
         for volume in self.inputs:
-            self.offer_with(volume, "initial", [n for n in linear if n in self.results or not n.GetAttribute(OUTPUT)])
+            self.offer_with(volume, "initial", starts)
 
     def answer(self) -> str:
         return f"'{self.parameters.moving.GetName()}' was brought onto '{self.parameters.fixed.GetName()}'."

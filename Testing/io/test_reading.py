@@ -138,7 +138,22 @@ def test_an_image_of_displacements_is_a_transform(tmp_path):
     assert read_transform(tmp_path / "1Warp.nii.gz").TransformPoint((2, 2, 2)) == pytest.approx((3, 0, 5))
 
 
-def test_a_transform_of_slicers_own_is_named(tmp_path):
-    (tmp_path / "a.tfm").write_text("#Insight Transform File V1.0\nTransform: InverseBSplineTransform_double_3_3\n")
-    with pytest.raises(InputError, match=r"only Slicer reads \(InverseBSplineTransform"):
-        read_transform(tmp_path / "a.tfm")
+def test_a_thin_plate_transform_takes_its_landmarks_to_their_targets(tmp_path):
+    source = 20.0 * np.indices((2, 2, 2)).reshape(3, -1).T
+    target = source + np.random.default_rng(0).normal(0, 1.5, source.shape)
+    numbers = [" ".join(map(str, points.ravel())) for points in (source, target)]
+    for kind, start, end in (("", source, target), ("Inverse", target, source)):
+        lines = [f"Transform: {kind}ThinPlateSplineKernelTransform_double_3_3", "Parameters: {}", "FixedParameters: {}"]
+        (tmp_path / "a.tfm").write_text("\n".join(["#Insight Transform File V1.0", *lines]).format(*numbers))
+        found = read_transform(tmp_path / "a.tfm", Grid.upright((30, 30, 30), 1.0, -5.0))
+        assert np.abs([found.TransformPoint(point) for point in start.tolist()] - end).max() < 0.2
+
+
+@pytest.mark.parametrize(
+    ("kind", "cause"),
+    [("InverseBSplineDeformable", "convert it to a grid"), ("InverseBSpline", "not an ITK"), ("", "convert it")],
+)
+def test_a_transform_that_cannot_be_read_is_refused(tmp_path, kind, cause):
+    (tmp_path / "a.tfm").write_text(f"#Insight Transform File V1.0\nTransform: {kind}Transform_double_3_3\n")
+    with pytest.raises(InputError, match=cause):
+        read_transform(tmp_path / "a.tfm", Grid.of(volume()))

@@ -1,12 +1,20 @@
 import numpy as np
 import pytest
 import slicer
+import vtk
 from scipy import ndimage
+from vtkmodules.util.numpy_support import numpy_to_vtk
 
 from priorseg.core.errors import Cancelled, InputError
+from priorseg.core.grid import Grid
+from priorseg.core.transforms import carried
+from priorseg.io.images import read_transform
 from priorseg.mrml.registration import register_nodes
 from priorseg.mrml.results import STATUS
-from priorseg.mrml.scene import links
+from priorseg.mrml.scene import add_node, links
+from priorseg.mrml.space import fill_image, flipped
+from priorseg.mrml.transforms import initial_transform
+from priorseg.mrml.volumes import Placement
 
 
 def texture(shape):
@@ -93,3 +101,53 @@ def test_cancelled_and_refused_runs_leave_the_scene_alone(make, scene):
     with pytest.raises(InputError, match="2D and the moving one 3D"):
         register_nodes(fixed, solid, progress=lambda *_: None)
     assert scene.GetNumberOfNodes() == count
+
+
+def warp_of(kind, rng):
+    """One of Slicer's warps, of a few mm, about the images of `pair`."""
+    if kind == "thin plate":
+        warp, corners = vtk.vtkThinPlateSplineTransform(), 90.0 * np.indices((3, 3, 3)).reshape(3, -1).T - 90
+        for setter, spread in ((warp.SetSourceLandmarks, 0), (warp.SetTargetLandmarks, 3)):
+            points = vtk.vtkPoints()
+            points.SetData(numpy_to_vtk(corners + rng.normal(0, spread, corners.shape), deep=True))
+            setter(points)
+        warp.SetBasisToR()
+        return warp
+    image = vtk.vtkImageData()
+    fill_image(image, ndimage.gaussian_filter(rng.normal(0, 20, (12, 13, 14, 3)), (1, 1, 1, 0)))
+    image.SetSpacing(30, 32, 34)
+    image.SetOrigin(-200, -190, -180)
+    turn = vtk.vtkTransform()
+    turn.RotateZ(10)
+    warp = slicer.vtkOrientedGridTransform() if kind == "grid" else slicer.vtkOrientedBSplineTransform()
+    (warp.SetDisplacementGridData if kind == "grid" else warp.SetCoefficientData)(image)
+    warp.SetGridDirectionMatrix(turn.GetMatrix())
+    return warp
+
+
+@pytest.mark.parametrize("ending", ["h5", "tfm"])
+@pytest.mark.parametrize("inverted", [False, True])
+@pytest.mark.parametrize("kind", ["thin plate", "grid", "B-spline"])
+def test_a_start_moves_points_as_slicer_does_from_its_node_and_from_its_file(make, tmp_path, kind, inverted, ending):
+    rng = np.random.default_rng(0)
+    chain = vtk.vtkGeneralTransform()
+    chain.Concatenate(warp_of(kind, rng))
+    chain.Concatenate(slicer.util.vtkMatrixFromArray(make.matrix((5, 10, -20), shift=(8, -5, 3))))
+    node = add_node("vtkMRMLTransformNode", "start")
+    (node.SetAndObserveTransformToParent if inverted else node.SetAndObserveTransformFromParent)(chain)
+    storage = slicer.vtkMRMLTransformStorageNode()
+    storage.SetFileName(str(tmp_path / f"start.{ending}"))
+    assert storage.WriteData(node)
+    place = Placement(Grid.upright((16, 18, 20), 3.0, -25.0))
+    points = place.grid.to_world(rng.random((50, 3)) * 15)
+    expected = flipped(carried(flipped(points), node.GetTransformFromParent()))
+    own = initial_transform(node, place, place, vtk.vtkGeneralTransform())
+    for found in (own, read_transform(storage.GetFileName(), place.grid)):
+        assert np.abs([found.TransformPoint(point) for point in points.tolist()] - expected).max() < 0.3
+
+
+@pytest.mark.parametrize("shape", [(36, 44, 48), (1, 96, 112)])
+def test_an_earlier_registration_is_a_start(make, shape):
+    fixed, moving, shift = pair(make, shape)
+    transform = register_nodes(fixed, moving, initial_node=register_nodes(fixed, moving))
+    assert_carries_points(make, fixed, moving, shift, transform)

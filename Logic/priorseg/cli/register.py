@@ -6,6 +6,7 @@ from priorseg.batch.ownership import publishing
 from priorseg.cli.console import ProgressBar, say
 from priorseg.cli.outputs import check_new, report_result
 from priorseg.core.errors import InputError, about
+from priorseg.core.grid import Grid
 from priorseg.io.images import read_pair, read_transform
 from priorseg.io.notes import reading_verdict, with_verdict
 from priorseg.io.results import RESULT_FILE
@@ -21,7 +22,7 @@ def run(arguments: Namespace) -> int:
     labels = arguments.labels and read_own_structures(arguments.labels, moving)
     masks = (arguments.fixed_mask, fixed), (arguments.moving_mask, moving)
     fixed_mask, moving_mask = (path and read_structures(path, image).labels() for path, image in masks)
-    initial = None if arguments.initial is None else read_transform(arguments.initial)
+    initial = None if arguments.initial is None else read_transform(arguments.initial, Grid.of(fixed))
     pair = f"{arguments.fixed} (fixed) with {arguments.moving} (moving)"
     names = [RESULT_FILE, "warped.nrrd", *["labels.nrrd"] * (labels is not None)]
     with publishing(arguments.out, names=names) as staging, ProgressBar() as progress:

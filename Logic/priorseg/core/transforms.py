@@ -1,6 +1,8 @@
 """Deformations from and for other programs."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -38,6 +40,27 @@ def to_deformation(transform: sitk.Transform, region: Grid, fixed: Grid, moving:
         raise InputError("The initial transform cannot be inverted; give another, or none.")
     rest = np.linalg.solve(grid.axes, np.linalg.solve(fit[:, :-1], (targets - fit[:, -1]).T) - points.T)
     return Deformation(grid, rest.reshape(-1, *grid.shape).astype(np.float32), homogeneous(fit[:, :-1], fit[:, -1]))
+
+
+def sampled_transform(move: Callable[[Array], Array], over: Grid) -> sitk.Transform:
+    """Any map of points (n, d) as a transform that holds on the grid `over`, and a little beyond."""
+    inner = over.resized(tuple(np.minimum(over.shape, round(_SAMPLES ** (1 / over.ndim)))))
+    grid = Grid(tuple(n + 2 for n in inner.shape), inner.matrix, inner.to_world(-np.ones(inner.ndim)))
+    points = grid.positions()
+    shifts = move(points.reshape(-1, grid.ndim)).reshape(points.shape) - points
+    return sitk.DisplacementFieldTransform(to_image(np.moveaxis(shifts, -1, 0), grid))
+
+
+def carried(points: Array, transform: Any) -> Array:
+    """Points (n, 3) through a VTK transform."""
+    from vtkmodules.util import numpy_support
+    from vtkmodules.vtkCommonCore import vtkPoints
+
+    given, moved = vtkPoints(), vtkPoints()
+    given.SetData(numpy_support.numpy_to_vtk(np.ascontiguousarray(points, float), deep=True))
+    moved.SetDataTypeToDouble()
+    transform.TransformPoints(given, moved)
+    return np.array(numpy_support.vtk_to_numpy(moved.GetData()))
 
 
 def everywhere(deformation: Deformation, fixed: Grid, moving: Grid) -> Deformation:

@@ -3,7 +3,6 @@
 import gzip
 import io
 import math
-import re
 import struct
 from contextlib import suppress
 from importlib import import_module
@@ -16,7 +15,9 @@ import SimpleITK as sitk
 from PIL import UnidentifiedImageError
 
 from priorseg.core.errors import InputError
+from priorseg.core.grid import Grid
 from priorseg.core.result import Verdict
+from priorseg.core.transforms import sampled_transform
 from priorseg.core.types import FilePath
 from priorseg.io import nifti
 from priorseg.io.files import (
@@ -37,7 +38,6 @@ _SPLIT_ENDINGS = (".mhd", ".nhdr", ".hdr", ".img")  # formats whose header and v
 _FIELD_ENDINGS = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd")
 _TIFF_STARTS = {b"II*\0": "<", b"MM\0*": ">"}
 _RESOLUTION = 282  # a TIFF's tag
-_SLICERS_OWN = re.compile(rb"Inverse\w+?Transform|ThinPlateSplineKernelTransform")
 
 
 def read_image(path: FilePath) -> sitk.Image:
@@ -219,8 +219,11 @@ def _check_length(path: Path, needed: int) -> None:
         raise cut_short(path)
 
 
-def read_transform(path: FilePath) -> sitk.Transform:
-    """An ITK transform (.h5, .tfm, .txt, .mat), or an image of displacements in LPS mm, such as ANTs writes."""
+def read_transform(path: FilePath, over: Grid | None = None) -> sitk.Transform:
+    """An ITK transform (.h5, .tfm, .txt, .mat), or an image of displacements in LPS mm, such as ANTs writes.
+
+    Slicer's inverted and thin-plate transforms are read too, if `over` says on which grid they are to hold.
+    """
     if existing(path).name.lower().endswith(_FIELD_ENDINGS):
         field = read_image_file(path)
         if field.GetNumberOfComponentsPerPixel() != field.GetDimension():
@@ -229,10 +232,12 @@ def read_transform(path: FilePath) -> sitk.Transform:
     with damage_reported(f"{path} is not an ITK transform; save it as .h5 or .tfm."), itk_name(path) as name:
         try:
             return sitk.ReadTransform(name)
-        except RuntimeError as error:
-            if kind := _SLICERS_OWN.search(read_start(path, 2**16)):
-                raise InputError(
-                    f"{path} holds a transform that only Slicer reads ({kind[0].decode()}); "
-                    "convert it to a grid transform in the Transforms module, and save that."
-                ) from error
-            raise
+        except RuntimeError:
+            if over is None:
+                raise
+        from priorseg.io.slicer_transforms import read_slicers_transform
+
+        move = read_slicers_transform(path)
+        if over.ndim != 3:
+            raise InputError(f"{path} moves 3D points, and the images are 2D; give a 2D transform.")
+        return sampled_transform(move, over)

@@ -45,15 +45,6 @@ def ijk_to_world(node: Node, ijk_to_node: vtk.vtkMatrix4x4) -> vtk.vtkAbstractTr
     return chain
 
 
-def carried(points: Array, transform: vtk.vtkAbstractTransform) -> Array:
-    """Points (n, 3) through a VTK transform."""
-    given, moved = vtk.vtkPoints(), vtk.vtkPoints()
-    given.SetData(numpy_support.numpy_to_vtk(np.asarray(points, float), deep=True))
-    moved.SetDataTypeToDouble()
-    transform.TransformPoints(given, moved)
-    return np.array(numpy_support.vtk_to_numpy(moved.GetData()))
-
-
 def fill_image(image: vtk.vtkImageData, values: Array, start: tuple[int, ...] = (0, 0, 0)) -> None:
     """Copy `values`, (k, j, i) or (k, j, i, bands), into `image`, beginning at the index `start` (k, j, i)."""
     ends = [(first, first + count - 1) for first, count in zip(start, values.shape[:3], strict=True)]

@@ -8,9 +8,9 @@ import SimpleITK as sitk
 import slicer
 import vtk
 
-from priorseg.core.errors import InputError
-from priorseg.core.geometry import homogeneous
+from priorseg.core.geometry import homogeneous, transformed
 from priorseg.core.grid import Grid
+from priorseg.core.transforms import carried, sampled_transform
 from priorseg.core.types import Array
 from priorseg.mrml.scene import Node, add_node, in_scene, require
 from priorseg.mrml.space import FLIP, fill_image, ijk_to_ras
@@ -67,21 +67,18 @@ def _resampling_by(steps: list[_Step], node: Node) -> Node:
 def initial_transform(
     node: Node, fixed: Placement, moving: Placement, moving_to_world: vtk.vtkAbstractTransform
 ) -> sitk.Transform:
-    """Undo `add_transform`, for a linear node."""
+    """Undo `add_transform`."""
     require(node, "The initial transform", "vtkMRMLTransformNode")
-    parent = vtk.vtkTransform()
-    straight = slicer.vtkMRMLTransformNode.IsGeneralTransformLinear(moving_to_world, parent)
-    if not (straight and node.IsTransformToWorldLinear()):
-        raise InputError(
-            f"'{node.GetName()}', or the moving volume's own transform, is not linear; "
-            "apply it to the moving volume instead of naming it as the start."
-        )
-    from_world = vtk.vtkMatrix4x4()
-    node.GetMatrixTransformFromWorld(from_world)
-    in_ras = slicer.util.arrayFromVTKMatrix(parent.GetMatrix()) @ slicer.util.arrayFromVTKMatrix(from_world)
-    matrix = np.linalg.inv(moving.frame) @ FLIP @ in_ras @ FLIP @ fixed.frame
+    from_world = vtk.vtkGeneralTransform()
+    node.GetTransformFromWorld(from_world)
     ndim = fixed.image_grid.ndim
-    return sitk.AffineTransform(matrix[:ndim, :ndim].ravel().tolist(), matrix[:ndim, 3].tolist())
+
+    def move(points: Array) -> Array:
+        in_ras = transformed(FLIP @ fixed.frame, np.pad(points, [(0, 0), (0, 3 - ndim)]))
+        on_moving = carried(carried(in_ras, from_world), moving_to_world)
+        return transformed(np.linalg.inv(moving.frame) @ FLIP, on_moving)[:, :ndim]
+
+    return sampled_transform(move, fixed.image_grid)
 
 
 def _steps(transform: sitk.Transform) -> Iterator[_Step]:

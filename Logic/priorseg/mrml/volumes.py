@@ -15,9 +15,10 @@ from priorseg.core.errors import InputError
 from priorseg.core.geometry import homogeneous
 from priorseg.core.grid import Grid
 from priorseg.core.progress import Progress
+from priorseg.core.transforms import carried
 from priorseg.core.types import Array
 from priorseg.mrml.scene import Node, add_node, require
-from priorseg.mrml.space import FLIP, carried, fill_image, flipped, ijk_to_ras, ijk_to_world, resliced, voxels
+from priorseg.mrml.space import FLIP, fill_image, flipped, ijk_to_ras, ijk_to_world, resliced, voxels
 
 _NO_BEND_VOXELS = 0.25
 # For a plane that is nearest to sagittal, coronal or axial: the LPS directions of a picture's x and y.
