@@ -3,9 +3,11 @@ import pytest
 import slicer
 
 import priorseg
+from priorseg.io.notes import FRAME_OF_REFERENCE
 from priorseg.mrml import course_outputs, courses, visits
 from priorseg.mrml.results import is_accepted
 from priorseg.mrml.scene import linked
+from priorseg.mrml.volumes import image_from
 
 
 def test_an_export_is_stepped_through_corrected_and_saved(scene, make, write_export, tmp_path):
@@ -36,3 +38,21 @@ def test_an_export_is_stepped_through_corrected_and_saved(scene, make, write_exp
     assert not is_accepted(result) and courses.learned_days(node) == []
     linked(plan, "structures").RemoveSegment("PTV")
     assert courses.course_of(plan, linked(plan, "structures")) is None
+
+
+def test_a_dose_in_another_frame_is_refused_and_days_of_one_name_stay_apart(scene, make, write_export, tmp_path):
+    plan, _ = visits.open_export(write_export(tmp_path / "export", [1, 2, 3], drawn=[1, 2], step=2))
+    node = courses.start(plan, linked(plan, "structures"))
+    first, second = (visits.day_volume(plan, day) for day in visits.days_of(plan))
+    for day in (first, second, first):
+        day.SetName("CBCT")
+        courses.learn(node, day, linked(day, "structures"))
+    assert courses.learned_days(node) == ["CBCT (2)", "CBCT"]
+
+    foreign = image_from(linked(plan, "dose"))[0]
+    foreign.SetMetaData(FRAME_OF_REFERENCE, "1.2.3.999")
+    visits.add_dose(foreign, plan)
+    with pytest.raises(priorseg.InputError, match="not calculated on the planning scan"):
+        courses.segment_day(first, node, dose=linked(plan, "dose"))
+    linked(plan, "dose").SetAndObserveTransformNodeID(make.linear(np.eye(4)).GetID())
+    assert linked(courses.segment_day(first, node, dose=linked(plan, "dose")), "doseOnPlan")

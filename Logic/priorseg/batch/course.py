@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import SimpleITK as sitk
 
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from priorseg.io.series import Series
 
 MODEL_FILE, DAY_DOSE_FILE = "course.priorseg", "dose_on_plan.nrrd"
+Day = TypeVar("Day")
 
 
 def read_visits(source: FilePath, progress: Progress | None = None) -> Visits:
@@ -89,25 +90,62 @@ def run_course(
         raise InputError(" ".join([f"{source} has a plan, but no later scan; add one.", *visits.remarks]))
     if aligned_on and not visits.dose:
         raise InputError(f"The set-up on '{aligned_on}' matters only to a dose, and there is none; give one.")
+
+    def begin(report: Progress) -> _Run:
+        return _Run(visits, match, names, learning, aligned_on, report)
+
+    days = {visit.id: visit for visit in visits.days}
+    return publish_course(begin, days, out, levels, part(progress, 0.03), on_day)
+
+
+class CourseRun(Generic[Day]):
+    """Where a course's days come from: files that are to be segmented, or the results in Slicer's scene."""
+
+    course: Course
+    record: CourseRecord
+
+    def add(self, day: Day, folder: Path, progress: Progress) -> None:
+        """Write the day's own folder, and add it to the `record`."""
+        raise NotImplementedError
+
+    def finish(self, folder: Path, levels: Sequence[float], progress: Progress) -> None:
+        progress(0, "Writing the report")
+        self.course.save(folder / MODEL_FILE)
+        write_course(self.record, folder, folder_name, levels)
+
+
+def publish_course(
+    begin: Callable[[Progress], CourseRun[Day]],
+    days: Mapping[str, Day],
+    out: FilePath,
+    levels: Sequence[float] = (),
+    progress: Progress | None = None,
+    on_day: Callable[[DayRecord], None] | None = None,
+) -> CourseRecord:
+    """Write a course's folder, with the `days` by id. `begin` is called once the folder is known to be free."""
     folder = Path(out).absolute()
     with publishing(folder, names=(TABLE_FILE, REPORT_FILE, MODEL_FILE)) as staging:
-        run = _Run(visits, match, names, aligned_on, part(progress, 0.03, 0.1))
-        for number, visit in enumerate(visits.days):
-            share = part(progress, *(0.1 + 0.85 * n / len(visits.days) for n in (number, number + 1)))
-            run.add(visit, folder / folder_name(visit.id), learning, share)
+        run = begin(part(progress, 0, 0.07))
+        for number, (name, day) in enumerate(days.items()):
+            share = part(progress, *(0.07 + 0.88 * n / len(days) for n in (number, number + 1)))
+            run.add(day, folder / folder_name(name), share)
             if on_day:
                 on_day(run.record.days[-1])
-        part(progress)(0.95, "Writing the report")
-        run.course.save(staging / MODEL_FILE)
-        write_course(run.record, staging, folder_name, levels)
+        run.finish(staging, levels, part(progress, 0.95))
     return run.record
 
 
-class _Run:
+class _Run(CourseRun[Visit]):
     """`history` stands for everything that the course has been made from so far."""
 
     def __init__(
-        self, visits: Visits, match: str, names: Mapping[str, str] | None, aligned_on: str | None, progress: Progress
+        self,
+        visits: Visits,
+        match: str,
+        names: Mapping[str, str] | None,
+        learning: bool,
+        aligned_on: str | None,
+        progress: Progress,
     ) -> None:
         plan = visits.plan
         assert plan.labels is not None
@@ -124,10 +162,11 @@ class _Run:
         remarks = [*visits.remarks, *(f"{plan.id}: {sentence}" for sentence in reading.reasons + reading.remarks)]
         self.record = CourseRecord(planned, dose, remarks=remarks)
         self.match = one_of(match, MATCHES, "match")
+        self.learning = learning
         files = [*plan.files, *source_files(plan.labels), *visits.dose]
         self.history: list[object] = [match, aligned_on, _digests(files)]
 
-    def add(self, visit: Visit, folder: Path, learning: bool, progress: Progress) -> None:
+    def add(self, visit: Visit, folder: Path, progress: Progress) -> None:
         job = _DayJob(self.course, self.match, self.record.dose, visit, self.history, part(progress, 0, 0.6))
         progress(0, visit.id)
         outcome = run_case(job, Case(visit.id), folder)
@@ -141,7 +180,7 @@ class _Run:
                     self.record.add_dose(visit.id, read_image(folder / DAY_DOSE_FILE))
             except InputError as error:
                 day = replace(day, verdict=Verdict("failed", (str(error),)))
-            if drawn and learning:
+            if drawn and self.learning:
                 self._learn(job, drawn, remarks, part(progress, 0.6, 1))
             self.record.remarks += [f"{visit.id}: {remark}" for remark in remarks]
         self.record.days.append(day)

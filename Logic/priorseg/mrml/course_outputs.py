@@ -1,6 +1,6 @@
 """What is made of a course's results in the scene: a day's comparison, and the folder of the whole course."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,10 +8,10 @@ from typing import Any
 import slicer
 
 from priorseg.appearance.matches import MATCHES
-from priorseg.batch.course import MODEL_FILE
+from priorseg.batch.course import CourseRun, publish_course
 from priorseg.batch.jobs import STRUCTURES_FILE
 from priorseg.batch.ownership import publishing
-from priorseg.batch.paths import folded, folder_name
+from priorseg.batch.paths import folded
 from priorseg.core.errors import InputError
 from priorseg.core.image import Image
 from priorseg.core.progress import Progress, part
@@ -19,7 +19,6 @@ from priorseg.core.result import Verdict
 from priorseg.core.structures import Structures
 from priorseg.core.types import FilePath
 from priorseg.course.comparison import compare_structures
-from priorseg.course.dose import PlannedDose
 from priorseg.course.model import Course
 from priorseg.course.names import matched
 from priorseg.course.record import CourseRecord, DayRecord, entries_of
@@ -30,11 +29,11 @@ from priorseg.mrml.results import COURSE, is_accepted, results_for
 from priorseg.mrml.running import compute
 from priorseg.mrml.scene import Node, dicom_file_of, link, linked, new_outputs
 from priorseg.mrml.segments import add_segmentation, add_segments, structures_from
-from priorseg.mrml.stored_models import model_from, save_model_node
+from priorseg.mrml.stored_models import model_from
 from priorseg.mrml.tables import add_table
 from priorseg.mrml.visits import days_of
 from priorseg.mrml.volumes import image_from
-from priorseg.report.course import REPORT_FILE, TABLE_FILE, write_course
+from priorseg.report.course import REPORT_FILE
 
 _COLOURS = {
     "reference": (1.0, 1.0, 1.0),
@@ -113,32 +112,38 @@ def day_results(course: Node) -> list[Node]:
 
 def save_course(node: Node, folder: FilePath, progress: Progress | None = None) -> Path:
     """Write the `day_results`, as corrected, as `priorseg course` would. Returns the report's path."""
-    course: Course = model_from(node, "course", progress)
-    results, folder = day_results(node), Path(folder)
+    results = day_results(node)
     if not results:
         raise InputError("No day of this course has been segmented yet; segment one.")
-    names = [linked(result, "volume").GetName() for result in results]
-    if len({folded(name) for name in names}) < len(names):
+    days = {linked(result, "volume").GetName(): result for result in results}
+    if len(set(map(folded, days))) < len(results):
         raise InputError("Two days' volumes have one name, which their folders cannot; rename one.")
-    record = CourseRecord(course.structures, dose_of(results[-1], course))
-    with publishing(folder, names=(TABLE_FILE, REPORT_FILE, MODEL_FILE)) as staging:
-        for number, result in enumerate(results):
-            share = part(progress, 0.9 * number / len(results), 0.9 * (number + 1) / len(results))
-            record.days.append(_saved_day(result, course, record.dose, folder, share))
-            if (on_plan := linked(result, "doseOnPlan")) and dose_settings(result) == dose_settings(results[-1]):
-                record.add_dose(names[number], image_from(on_plan)[0])
-        save_model_node(node, staging / MODEL_FILE)
-        compute(lambda _: write_course(record, staging, folder_name), part(progress, 0.9))
-    return folder / REPORT_FILE
+    publish_course(lambda report: _SceneRun(node, results[-1], report), days, folder, progress=progress)
+    return Path(folder, REPORT_FILE)
 
 
-def _saved_day(result: Node, course: Course, dose: PlannedDose | None, folder: Path, progress: Progress) -> DayRecord:
-    volume = linked(result, "volume")
-    name, image = volume.GetName(), image_from(volume)[0]
-    day = day_from(result).pictured(Image.of(image), course.structures)
-    with publishing(folder / folder_name(name)) as staging:
-        if dicom_file_of(volume):
-            save_rtstruct(result, None, staging / STRUCTURES_FILE, part(progress, 0, 0.5))
-        compute(lambda _: day.save(staging), part(progress, 0.5))
-    accepted = Verdict(remarks=("A person has accepted these contours.",) * is_accepted(result))
-    return DayRecord(name, "", with_verdict(day, accepted).verdict, entries_of(day, dose))
+class _SceneRun(CourseRun[Node]):
+    """The dose is that of the `last` result, and only the days that were segmented with it are summed."""
+
+    def __init__(self, node: Node, last: Node, progress: Progress) -> None:
+        self.course = model_from(node, "course", progress)
+        self.record = CourseRecord(self.course.structures, dose_of(last, self.course))
+        self._dose_settings = dose_settings(last)
+
+    def add(self, result: Node, folder: Path, progress: Progress) -> None:
+        volume = linked(result, "volume")
+        name, image = volume.GetName(), image_from(volume)[0]
+        day = day_from(result).pictured(Image.of(image), self.course.structures)
+        with publishing(folder) as staging:
+            if dicom_file_of(volume):
+                save_rtstruct(result, None, staging / STRUCTURES_FILE, part(progress, 0, 0.5))
+            compute(lambda _: day.save(staging), part(progress, 0.5))
+        accepted = Verdict(remarks=("A person has accepted these contours.",) * is_accepted(result))
+        verdict = with_verdict(day, accepted).verdict
+        self.record.days.append(DayRecord(name, "", verdict, entries_of(day, self.record.dose)))
+        if (on_plan := linked(result, "doseOnPlan")) and dose_settings(result) == self._dose_settings:
+            self.record.add_dose(name, image_from(on_plan)[0])
+
+    def finish(self, folder: Path, levels: Sequence[float], progress: Progress) -> None:
+        finish = super().finish
+        compute(lambda report: finish(folder, levels, part(report)), progress)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +11,20 @@ import SimpleITK as sitk
 from priorseg.core.conversion import to_image
 from priorseg.core.errors import InputError
 from priorseg.core.progress import Progress, part
+from priorseg.core.structures import Structures
 from priorseg.core.types import FilePath
 from priorseg.course.dose import PlannedDose
 from priorseg.course.model import Course, start_course
 from priorseg.course.names import matched
 from priorseg.course.record import entries_of
 from priorseg.course.result import DayResult
-from priorseg.io.notes import with_verdict
+from priorseg.io.notes import FRAME_OF_REFERENCE, with_verdict
 from priorseg.mrml.results import COURSE, Origin, all_results, checksums, inputs_of, set_accepted
 from priorseg.mrml.running import compute
 from priorseg.mrml.scene import Node, link, linked, new_outputs, nodes_of, require
 from priorseg.mrml.segments import add_segmentation, add_segments, structures_from, voxel_counts
 from priorseg.mrml.stored_models import MODEL_KIND, encoded, is_model_node, model_from, store_model
-from priorseg.mrml.visits import add_contoured, reading_of
+from priorseg.mrml.visits import add_contoured, frame_of, reading_of
 from priorseg.mrml.volumes import Placement, add_volume, image_from, own_grid
 
 _PLAN, _DAYS, _SUMMARY, _FIGURES = "PriorSeg.Plan", "PriorSeg.Days", "PriorSeg.Summary", "PriorSeg.Figures"
@@ -70,10 +72,10 @@ def segment_day(
     image, placement = image_from(volume, "The day's scan", part(progress, 0, 0.05))
     origin, name, reading = Origin(COURSE, volume), volume.GetName(), reading_of(volume)
     course: Course = model_from(source, "course", progress)
-    dose_image = dose and image_from(dose, "The dose")[0]
+    dose_image, frame = dose and _dose_image(dose), _frame_of_plan(source)
 
     def work(report: Progress | None) -> tuple[DayResult, sitk.Image | None, dict[str, Any]]:
-        planned = PlannedDose.of(dose_image, course.structures, aligned_on) if dose else None
+        planned = PlannedDose.of(dose_image, course.structures, aligned_on, frame) if dose else None
         day = with_verdict(course.segment(image, match, progress=part(report, 0.05, 0.9)), reading)
         return day, planned and planned.on_plan(day), _figures(day, planned)
 
@@ -112,7 +114,19 @@ def dose_settings(result: Node) -> tuple[Node, str | None]:
 
 def dose_of(result: Node, course: Course) -> PlannedDose | None:
     node, aligned_on = dose_settings(result)
-    return node and PlannedDose.of(image_from(node, "The dose")[0], course.structures, aligned_on)
+    return node and PlannedDose.of(_dose_image(node), course.structures, aligned_on)
+
+
+def _dose_image(dose: Node) -> sitk.Image:
+    """With its frame of reference, unless the user has placed it by a transform."""
+    image = image_from(dose, "The dose")[0]
+    image.SetMetaData(FRAME_OF_REFERENCE, "" if dose.GetParentTransformNode() else frame_of(dose))
+    return image
+
+
+def _frame_of_plan(source: Any) -> str:
+    plan = linked(source, "plan") if is_model_node(source) else None
+    return frame_of(plan) if plan else ""
 
 
 def model_of(result: Node) -> Node:
@@ -134,23 +148,13 @@ def figures_of(result: Node) -> dict[str, dict[str, Any]]:
 def accept(result: Node, progress: Progress | None = None) -> None:
     """Add a day, as corrected, to its course's node, in place of whatever that has learned from its scan."""
     node, day = model_of(result), day_from(result, part(progress, 0, 0.05))
-    volume = linked(result, "volume")
-    image, name = image_from(volume, progress=part(progress, 0, 0.05))[0], volume.GetName()
     course: Course = model_from(node, "course", progress)
     dose, counts = dose_of(result, course), voxel_counts(result)
-    # Two volumes may share a name, and the second must not replace the first.
-    taken = {one.GetAttribute(_LEARNED_AS) for one in _results_of(node) if inputs_of(one) != [volume]}
-    name = next(one for one in (name, *(f"{name} ({n})" for n in range(2, len(taken) + 3))) if one not in taken)
-
-    def work(report: Progress | None) -> tuple[Course, str, dict[str, Any]]:
-        learned = course.with_day(image, day.structures, name, progress=part(report, 0.05, 0.9))
-        return learned, encoded(learned), _figures(day, dose)
-
-    learned, text, figures = compute(work, progress)
-    _update(node, learned, text)
-    for other in _results_of(node):
-        if inputs_of(other) == [volume]:
-            set_accepted(other, other is result and counts == voxel_counts(result))
+    figures = compute(lambda _: _figures(day, dose), part(progress, 0.05, 0.1))
+    volume = linked(result, "volume")
+    image = image_from(volume, progress=part(progress, 0.1, 0.15))[0]
+    name = _learn(node, course, volume, image, day.structures, None, part(progress, 0.15))
+    set_accepted(result, counts == voxel_counts(result))
     result.SetAttribute(_LEARNED_AS, name)
     result.SetAttribute(_FIGURES, json.dumps(figures))
 
@@ -162,10 +166,36 @@ def learn(
     require(node, "The course", "vtkMRMLTextNode")
     course: Course = model_from(node, "course", progress)
     image, placement = image_from(volume, progress=part(progress, 0, 0.05))
-    drawn, name = structures_from(labels, placement, progress=part(progress, 0, 0.05)), volume.GetName()
-    learned = compute(lambda report: course.with_day(image, drawn, name, names=names, progress=report), progress)
-    _update(node, learned, compute(lambda _: encoded(learned), progress))
+    drawn = structures_from(labels, placement, progress=part(progress, 0, 0.05))
+    _learn(node, course, volume, image, drawn, names, part(progress, 0.05))
     return matched(drawn, course.structures, names)[1]
+
+
+def _learn(
+    node: Node,
+    course: Course,
+    volume: Node,
+    image: sitk.Image,
+    drawn: Structures,
+    names: Mapping[str, str] | None,
+    progress: Progress,
+) -> str:
+    """Learn a day in place of whatever was learned from its scan, and return the id that it gets."""
+    name = volume.GetName()
+
+    def work(report: Progress | None) -> tuple[Course, str, str]:
+        others = course.without_scan(image, progress=part(report, 0, 0.2))
+        # Two volumes may share a name, and the second must not replace the first.
+        day = next(one for one in chain([name], (f"{name} ({n})" for n in count(2))) if one not in others.days)
+        learned = others.with_day(image, drawn, day, names=names, progress=part(report, 0.2, 0.9))
+        return learned, encoded(learned), day
+
+    learned, text, day = compute(work, progress)
+    _update(node, learned, text)
+    for result in _results_of(node):
+        if inputs_of(result) == [volume]:
+            set_accepted(result, False)
+    return day
 
 
 def forget(node: Node, day: str, progress: Progress | None = None) -> None:

@@ -16,17 +16,19 @@ from priorseg.core.result import Verdict
 from priorseg.core.structures import Structures
 from priorseg.core.types import FilePath
 from priorseg.course.names import named_apart
+from priorseg.io.dicom import read_dataset
 from priorseg.io.dose import read_dose
-from priorseg.io.notes import reading_verdict, verdict_in, verdict_text
+from priorseg.io.notes import FRAME_OF_REFERENCE, noted, reading_verdict, verdict_in, verdict_text
 from priorseg.io.structures import read_structures
 from priorseg.io.visits import Visit
 from priorseg.mrml.cases import images
 from priorseg.mrml.running import compute
-from priorseg.mrml.scene import SLICE, Node, link, linked, nodes_of
+from priorseg.mrml.scene import SLICE, Node, dicom_file_of, link, linked, nodes_of
 from priorseg.mrml.segments import add_segmentation, add_segments
 from priorseg.mrml.volumes import add_volume
 
 _EXPORT, _VISIT, _READING = "PriorSeg.Export", "PriorSeg.Visit", "PriorSeg.Reading"
+_FRAME = "PriorSeg.FrameOfReference"
 _DOSE_MARKS = ("PriorSeg.Dose", "DicomRtImport.DoseVolume")  # the second is SlicerRT's
 _SOFT_TISSUE = (-160.0, 240.0)  # HU
 
@@ -51,6 +53,7 @@ def add_contoured(name: str, image: sitk.Image, structures: Structures | None) -
     """A volume that links to its `structures`, if it has any."""
     volume = add_volume(name, image, window=_SOFT_TISSUE if Image.of(image).kind == "ct" else None)
     volume.SetAttribute(_READING, verdict_text(reading_verdict(image)))
+    volume.SetAttribute(_FRAME, noted(image, FRAME_OF_REFERENCE))
     if structures:
         drawn = add_segmentation(f"{volume.GetName()} structures", structures.grid, volume)
         drawn.GetDisplayNode().SetVisibility2DFill(False)
@@ -63,7 +66,16 @@ def add_contoured(name: str, image: sitk.Image, structures: Structures | None) -
 def add_dose(dose: sitk.Image, plan: Node) -> None:
     node = add_volume(f"{plan.GetName()} dose", dose)
     node.SetAttribute(_DOSE_MARKS[0], "1")
+    node.SetAttribute(_FRAME, noted(dose, FRAME_OF_REFERENCE))
     link(plan, "dose", node)
+
+
+def frame_of(volume: Node) -> str:
+    """The UID of a volume's frame of reference; empty if it did not come from DICOM."""
+    if frame := volume.GetAttribute(_FRAME):
+        return frame
+    file = dicom_file_of(volume)
+    return str(read_dataset(file, pixels=False).get("FrameOfReferenceUID") or "") if file else ""
 
 
 def reading_of(volume: Node) -> Verdict:
