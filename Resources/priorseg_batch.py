@@ -15,7 +15,9 @@ def run(arguments: list[str]) -> int:
     home = Path(__file__).resolve().parents[1]
     sys.path.insert(0, str(home / "Logic" if (home / "Logic" / "priorseg").is_dir() else home))
     from priorseg.cli.main import main
+    from priorseg.mrml.priority import restore_priority
 
+    restore_priority()
     return main(arguments[1:] if arguments[:1] == ["--"] else arguments)
 
 

@@ -52,6 +52,8 @@ class BonePanel(ReviewPanel):
     def _segment(self, progress: Progress) -> None:
         with slicer.util.RenderBlocker():  # half-drawn regions are not worth showing
             self._segment_chosen(progress)
+        if self.review:  # which is read here, so that reading and showing it are two short stalls
+            slicer.app.processEvents()
 
     def _segment_chosen(self, progress: Progress) -> None:
         chosen = self.parameters

@@ -41,11 +41,13 @@ def write_inputs(folder, patients):
             sitk.WriteImage(view, folder / f"{number}-{name}.nrrd")
 
 
-def command_seconds(job, folder):
+def command_seconds(job, folder, prefix=""):
     from processes import PRIORSEG, measured
 
     *words, out = [*job.split(), *COMMANDS[job].split()]
-    return statistics.median(measured([*PRIORSEG, *words, f"{n or ''}{out}"], folder)[0] for n in range(REPEATS))
+    return statistics.median(
+        measured([*PRIORSEG, *words, f"{prefix}{n or ''}{out}"], folder)[0] for n in range(REPEATS)
+    )
 
 
 def in_the_window():
@@ -82,11 +84,9 @@ def main():
     parser.add_argument("slicer")
     parser.add_argument("--busy", type=int, default=0, help="processes that keep the processors busy meanwhile")
     parser.add_argument("--patients", type=int, default=20, help="bone scans to open, one after another")
-    parser.add_argument("--without-data", action="store_true", help="leave out the Data module, and so its tree")
     arguments = parser.parse_args()
     modules = ROOT / "RegionalAppearanceSeg", ROOT / "MorphonSDMRegistration"
     options = ["--no-splash", "--disable-settings", "--ignore-slicerrc", "--additional-module-paths", *modules]
-    options = ["--modules-to-ignore", "Data"] * arguments.without_data + options
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         write_inputs(folder, arguments.patients)
@@ -95,17 +95,17 @@ def main():
             commands = {job: command_seconds(job, folder) for job in COMMANDS}
             script = ["--python-script", Path(__file__).resolve()]
             subprocess.run([arguments.slicer, *options, *script], cwd=folder, check=True, stdout=sys.stderr)
+            afterwards = command_seconds("bone segment", folder, "last")  # the load may have changed meanwhile
         finally:
             for process in busy:
                 process.kill()
         times, nodes = json.loads((folder / "window.json").read_text())
     print("| Job | Command line, s | Window, s | Ratio | Longest stall, s |\n| --- | --- | --- | --- | --- |")
-    for job, presses in times.items():
-        seconds, stall = statistics.median(took for took, _ in presses[:REPEATS]), max(held for _, held in presses)
-        print(f"| `{job}` | {commands[job]:.1f} | {seconds:.1f} | {seconds / commands[job]:.2f} | {stall:.2f} |")
-    seconds = statistics.median(took for took, _ in times["bone segment"][-REPEATS:])
-    print(f"| The last three bone scans | | {seconds:.1f} | {seconds / commands['bone segment']:.2f} | |")
-    print(f"Each bone scan adds {nodes} nodes. Seconds:", *(f"{took:.1f}" for took, _ in times["bone segment"]))
+    rows = [(f"`{job}`", commands[job], presses[:REPEATS]) for job, presses in times.items()]
+    for job, command, presses in [*rows, ("The last bone scans", afterwards, times["bone segment"][-REPEATS:])]:
+        seconds, stall = statistics.median(took for took, _ in presses), max(held for _, held in presses)
+        print(f"| {job} | {command:.1f} | {seconds:.1f} | {seconds / command:.2f} | {stall:.2f} |")
+    print(f"Each bone scan adds {nodes} nodes. Stalls:", *(f"{held:.2f}" for _, held in times["bone segment"]))
 
 
 if "slicer" in sys.modules:

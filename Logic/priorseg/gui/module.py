@@ -35,7 +35,7 @@ class _LazyPackage:
 
 if TYPE_CHECKING:
     from priorseg import mrml as mrml
-    from priorseg.mrml import cases, stored_models  # noqa: F401  mypy knows only those of its modules that are imported
+    from priorseg.mrml import cases, priority, stored_models  # noqa: F401  mypy knows only the imported modules
 else:
     mrml = _LazyPackage()
 
@@ -101,6 +101,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         super().setup()
         from priorseg.gui.screen import screen
 
+        mrml.priority.restore_priority()
         self.screen = screen
         self.logic = getattr(sys.modules[self.moduleName], f"{self.moduleName}Logic")()
         self.form = slicer.util.loadUI(self.resourcePath(f"UI/{self.moduleName}.ui"))
@@ -131,6 +132,9 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         raise NotImplementedError
 
     def enter(self) -> None:
+        from priorseg.gui.data_trees import empty_hidden_trees
+
+        empty_hidden_trees()
         self.refresh()
         self.refreshSoon()
 

@@ -104,9 +104,10 @@ def show_pictures(
         slicer.util.updateVTKMatrixFromArray(view.GetSliceToRAS(), frame)
         width, height, _ = view.GetDimensions()
         scale = max(grid.extent[2] / width, grid.extent[1] / height)
-        view.SetXYZOrigin(0, 0, 0)
-        view.SetFieldOfView(scale * width, scale * height, view.GetFieldOfView()[2])
-        view.UpdateMatrices()
+        with slicer.util.NodeModify(view):
+            view.SetXYZOrigin(0, 0, 0)
+            view.SetFieldOfView(scale * width, scale * height, view.GetFieldOfView()[2])
+            view.UpdateMatrices()
         for node in drawn:
             shown_in[node.GetDisplayNode()].append(view.GetID())
     for display, identities in shown_in.items():
@@ -158,8 +159,9 @@ def centre_picture(number: int, point: Array, height: float) -> None:
     """Zoom the first or second picture to `height` mm around a point in RAS."""
     if view := slicer.mrmlScene.GetSingletonNode(PICTURE_VIEWS[number], "vtkMRMLSliceNode"):
         width, before, depth = view.GetFieldOfView()
-        view.SetFieldOfView(width * height / before, height, depth)
-        view.JumpSliceByCentering(*point)
+        with slicer.util.NodeModify(view):
+            view.SetFieldOfView(width * height / before, height, depth)
+            view.JumpSliceByCentering(*point)
 
 
 def centre_segment(segmentation: Node, name: str) -> None:

@@ -70,12 +70,13 @@ def segment(
     # The segmentation may find that the views were the other way round.
     frames = {name: next(given[was] for was in given if scan.views[was] is v.image) for name, v in result.views.items()}
     method = f" ({regularization})" * (regularization != DEFAULT_REGULARIZATION)
-    # In a full scene Slicer takes long over new segments. More pauses cost more, as it goes over its data tree in each.
+    # In a full scene Slicer takes long over new nodes and segments, so the window gets its turn between them.
     pause = partial(part(progress), 1, "Drawing the regions")
     with new_outputs(f"{volume.GetName()} skeleton{method}", volume):
         nodes: dict[str, ViewNodes] = {}
         for node in filter(None, (volume, posterior)):
             nodes |= add_view_nodes({name: frame for name, frame in frames.items() if frame.node is node}, method)
+            pause()
         main = fill_result(nodes, result.findings, findings, pause)
         with slicer.util.NodeModify(main):
             origin.record(main, result)
@@ -83,6 +84,7 @@ def segment(
                 for role, node in _add_maps(result.views[name], view.frame).items():
                     link(main, f"{name}{role}", node)
             BoneReview(main, result.findings)
+        pause()
     list_first(main)
     return main
 
@@ -92,10 +94,10 @@ def fill_result(nodes: dict[str, ViewNodes], findings: Findings, text: str, paus
     first = next(iter(nodes.values()))
     for regions, spots in dict.fromkeys((view.regions, view.spots) for view in nodes.values()):
         frames = {name: view.frame for name, view in nodes.items() if view.regions is regions}
-        if regions is not first.regions:
-            pause()
         draw_regions(regions, findings, frames)
+        pause()
         draw_organs(spots, findings, frames)
+        pause()
     with slicer.util.NodeModify(first.regions):
         first.regions.SetAttribute(FINDINGS, text)
         for name, view in nodes.items():
