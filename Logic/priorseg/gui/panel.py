@@ -104,6 +104,9 @@ class Panel(VTKObservationMixin):
         selector.blockSignals(True)
         list_only(selector, candidates)
         selector.setCurrentNode(chosen)
+        if selector.currentNode() is not chosen:  # it goes by its list's cursor, which strays when rows are hidden
+            selector.setCurrentNode(None)
+            selector.setCurrentNode(chosen)
         selector.blockSignals(False)
         if chosen is not getattr(self.parameters, name):
             setattr(self.parameters, name, chosen)

@@ -23,7 +23,7 @@ from priorseg.io.structures import read_structures
 from priorseg.io.visits import Visit
 from priorseg.mrml.cases import images
 from priorseg.mrml.running import compute
-from priorseg.mrml.scene import SLICE, Node, dicom_file_of, link, linked, nodes_of
+from priorseg.mrml.scene import OUTPUT, SLICE, Node, dicom_file_of, link, linked, nodes_of
 from priorseg.mrml.segments import add_segmentation, add_segments
 from priorseg.mrml.volumes import add_volume
 
@@ -88,10 +88,14 @@ def is_dose(volume: Node) -> bool:
 
 
 def later_scans(plan: Node) -> list[Node]:
-    """The volumes that may be days of this plan: none that is a dose, another plan, or a day of another's export."""
+    """The volumes that may be days of this plan: no dose, job's output, other plan, or day of another's export."""
     plans = {linked(one, "plan") for one in images()}
-    own = [one for one in images(solid=True) if linked(one, "plan") in (None, plan) and not is_dose(one)]
-    return [one for one in own if one is not plan and one not in plans and not _listing(one)]
+
+    def is_free(volume: Node) -> bool:  # an export's day is not, even once its plan is deleted
+        return not (linked(volume, "plan") or any(map(volume.GetAttribute, (_VISIT, OUTPUT))) or volume in plans)
+
+    own = [one for one in images(solid=True) if is_free(one) or linked(one, "plan") is plan]
+    return [one for one in own if one is not plan and not is_dose(one)]
 
 
 def days_of(plan: Node) -> list[Node | Visit]:
