@@ -141,3 +141,14 @@ assert region_table(review().findings) == region_table(opened)
 user.screenshot("bone-add-data")
 user.press("segmentScan", meanwhile=slicer.mrmlScene.Clear)
 assert not slicer.util.getNodesByClass("vtkMRMLSegmentationNode")
+
+# The Data module's tree is empty only while it is hidden, and comes back with its folders as open as they were.
+hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
+patient = hierarchy.CreateSubjectItem(hierarchy.GetSceneItemID(), "patient")
+for volume in user.logic.addSampleScan():
+    hierarchy.SetItemParent(hierarchy.GetItemByDataNode(volume), patient)
+tree = slicer.util.findChild(slicer.modules.data.widgetRepresentation(), "SubjectHierarchyTreeView")
+for module, rows in (("Data", 3), (user.module, 0), ("Data", 3)):
+    slicer.util.selectModule(module)
+    assert tree.displayedItemCount() == rows, tree.displayedItemCount()
+assert tree.isExpanded(tree.sortFilterProxyModel().indexFromSubjectHierarchyItem(patient))
