@@ -67,7 +67,7 @@ def main():
         few, many = (write_table(scans, n, scratch / f"{n}.csv") for n in (100, arguments.scans))
         rates = []
         for table, count, jobs in ((few, 100, 2), (many, arguments.scans, 1), (many, arguments.scans, 2)):
-            seconds, megabytes, _ = measured(batch(table, f"{count}-{jobs}", jobs), scratch)
+            seconds, megabytes, *_ = measured(batch(table, f"{count}-{jobs}", jobs), scratch)
             rates.append(count / seconds)
             print(f"{count} scans, --jobs {jobs}: {rates[-1]:.1f} a second, {megabytes:.0f} MB a process", flush=True)
         print(f"--jobs 2 is {rates[2] / rates[1]:.2f} times --jobs 1")

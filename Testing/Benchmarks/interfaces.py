@@ -1,9 +1,10 @@
-"""Time every feature through Python, the command line and Slicer's nodes, at usual size and at ten times that.
+"""Time every feature through Python, the command line and Slicer's Logic classes, at usual size and ten times that.
 
-    python Testing/Benchmarks/interfaces.py [FEATURE ...]
+    python Testing/Benchmarks/interfaces.py [FEATURE ...] [--sizes 1 10] [--keep FOLDER]
 
-The inputs are synthetic, so it needs no data. Python and the nodes start from images in memory; the command line is a
-whole process, with its imports, reading, drawing and writing. Each cell is a process of its own: seconds (peak MB).
+The inputs are synthetic, so it needs no data; the Logic classes need slicer-core. They and Python start from images in
+memory. The command line is a whole process, with its imports, reading, drawing and writing. Each cell is a process of
+its own: processor seconds (peak MB). Set OMP_NUM_THREADS=1.
 """
 
 import argparse
@@ -15,48 +16,65 @@ from pathlib import Path
 from processes import PRIORSEG, measured
 
 FEATURES = {
-    "bone segment": "scan0-anterior.nrrd scan0-posterior.nrrd",
-    "bone compare": "result0 result1",
-    "bone train": "--cases scans.csv",
-    "bone study": "--cases scans.csv",
-    "register": "day0-image.nrrd moving.nrrd",
-    "atlas train": "--cases crops.csv",
-    "atlas segment": "crop.nrrd --model atlas.priorseg",
-    "atlas study": "--cases crops.csv",
-    "organ train": "--cases days.csv --label 2",
-    "organ segment": "day0-image.nrrd --model organ.priorseg",
-    "organ update": "--cases day.csv --label 2 --model organ.priorseg",
-    "organ study": "--cases days.csv --label 2",
+    "course": "course --cases course.csv --dose dose.nrrd",
+    "course, one day": "course --cases course-day.csv --dose dose.nrrd",
+    "compare": "compare today.seg.nrrd plan.seg.nrrd",
+    "register": "register today.nrrd plan.nrrd",
+    "register, cone beam": "register cone-beam.nrrd plan.nrrd",
+    "register, MR": "register mr.nrrd plan.nrrd",
+    "warp, image": "warp plan.nrrd --with pair",
+    "warp, structures": "warp plan.seg.nrrd --with pair",
+    "load_result, pair": "load_result pair",
+    "load_result, day": "load_result day",
+    "load_result, bone scan": "load_result result0",
+    "bone segment": "bone segment scan0-anterior.nrrd scan0-posterior.nrrd",
+    "bone compare": "bone compare result0 result1",
+    "bone cohort": "bone cohort cohort",
+    "bone train": "bone train --cases scans.csv",
+    "bone study": "bone study --cases scans.csv",
+    "atlas train": "atlas train --cases crops.csv --steps 50",
+    "atlas segment": "atlas segment crop.nrrd --model ../atlas.priorseg",
+    "atlas study": "atlas study --cases crops.csv",
+    "organ train": "organ train --cases days.csv --label 2",
+    "organ segment": "organ segment today.nrrd --model ../organ.priorseg",
+    "organ update": "organ update --cases day.csv --label 2 --model ../organ.priorseg",
+    "organ study": "organ study --cases days.csv --label 2",
 }
+ABSENT = {"load_result": ("command line", "Logic"), "warp": ("Logic",)}  # Slicer applies a transform by itself
 HELPER = [sys.executable, "-W", "ignore", Path(__file__).resolve().with_name("interface_features.py")]
 
 
 def cell(interface, feature, folder):
-    words = [*feature.split(), *FEATURES[feature].split(), "--out", f"{feature} output"]
-    if interface == "command line":
-        seconds, megabytes, _ = measured([*PRIORSEG, *words], folder)
-    else:
-        _, megabytes, output = measured([*HELPER, interface, *words], folder)
-        seconds = float(output.split()[-1])
-    return f"{seconds:.2f} ({megabytes:.0f})"
+    words = FEATURES[feature].split()
+    if interface in ABSENT.get(words[0], ()):
+        return ""
+    with tempfile.TemporaryDirectory() as out:
+        if feature != "bone cohort":
+            words += ["--out", Path(out, "warped.nrrd" if words[0] == "warp" else "result")]
+        cost = measured([*PRIORSEG, *words] if interface == "command line" else [*HELPER, interface, *words], folder)
+    seconds = cost.processor if interface == "command line" else float(cost.output.split()[-1])
+    return f"{seconds:.{2 if seconds < 1 else 1}f} ({cost.megabytes:.0f})"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("features", nargs="*", metavar="FEATURE", help=f"all, or some of: {', '.join(FEATURES)}")
+    parser.add_argument("features", nargs="*", metavar="FEATURE", help=f"all, or some of: {'; '.join(FEATURES)}")
     parser.add_argument("--sizes", type=int, nargs="+", default=[1, 10])
+    parser.add_argument("--keep", type=Path, help="holds the inputs, so that a second run does not make them again")
     arguments = parser.parse_args()
-    interfaces = ["Python", "command line", *["nodes"] * bool(importlib.util.find_spec("slicer"))]
+    interfaces = ["Python", "command line", *["Logic"] * bool(importlib.util.find_spec("slicer"))]
     with tempfile.TemporaryDirectory() as scratch:
-        for size in arguments.sizes:
-            Path(scratch, str(size)).mkdir()
-            measured([*HELPER, "prepare", size], Path(scratch, str(size)))
+        folders = {size: (arguments.keep or Path(scratch)) / str(size) for size in arguments.sizes}
+        for size, folder in folders.items():
+            if not folder.exists():
+                folder.mkdir(parents=True)
+                measured([*HELPER, "prepare", size], folder)
         columns = [(interface, size) for interface in interfaces for size in arguments.sizes]
         print("| Feature |", *(f"{interface}, {size}x |" for interface, size in columns))
         print("| --- |" + " --- |" * len(columns))
         for feature in arguments.features or FEATURES:
-            cells = [cell(interface, feature, Path(scratch, str(size))) for interface, size in columns]
-            print(f"| `{feature}` |", *(f"{text} |" for text in cells), flush=True)
+            cells = [cell(interface, feature, folders[size]) for interface, size in columns]
+            print(f"| {feature} |", *(f"{text} |" for text in cells), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,44 +1,38 @@
-"""How long an organ's training and study take: organ_training_speed.py DATA {train,study}
+"""How long `priorseg organ train` or `organ study` takes, as a whole process, and the Dice that it gives.
 
-train  the 160 cases of DATA/hippocampus/train
-study  the prostate in 30 synthetic days, each left out in turn, with all three matches
+    python organ_training_speed.py {train,study} CASES.csv OUT --label N[,N] [--checkout FOLDER]
 
-Run it on an idle machine, with the default threads.
+--checkout times another version, such as a `git worktree` of the last release. By the clock, use an idle machine.
 """
 
 import argparse
-import time
+import csv
+import statistics
 from pathlib import Path
 
-import numpy as np
-
-import priorseg
-from priorseg.batch.loading import organ_training_set
-from priorseg.organ.phantom import PROSTATE, pelvic_phantom
-
-
-def timed(job, *arguments):
-    clocks = time.perf_counter, time.process_time, time.thread_time
-    began = [clock() for clock in clocks]
-    found = job(*arguments)
-    wall, processor, own = (clock() - start for clock, start in zip(clocks, began, strict=True))
-    print(f"{wall:.1f} s; {processor:.1f} processor seconds, {1 - own / processor:.0%} of them on other threads")
-    return found
+from processes import PRIORSEG, measured
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("part", choices=["train", "study"])
+    parser.add_argument("job", choices=["train", "study"])
+    parser.add_argument("cases", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--label", required=True)
+    parser.add_argument("--checkout", type=Path, default=Path(__file__).parents[2])
     args = parser.parse_args()
-    if args.part == "train":
-        model = timed(priorseg.train_organ, *organ_training_set(args.data / "hippocampus/train/cases.csv", "1,2"))
-        print(f"mean Dice of the fitted atoms {np.mean(model.fit_dice):.4f}")
-    else:
-        days = [pelvic_phantom(day) for day in range(30)]
-        study = timed(priorseg.study_organ, [day.image for day in days], [day.mask(PROSTATE) for day in days])
-        for match in study.matches:
-            print(f"{match}: mean Dice {np.mean([row.dice for row in study.rows if row.match == match]):.4f}")
+    command = [*PRIORSEG, "organ", args.job, "--cases", args.cases, "--label", args.label, "--out", args.out]
+    cost = measured(command, None, PYTHONPATH=str((args.checkout / "Logic").resolve(strict=True)))
+    print(f"{cost.processor:.1f} processor seconds, {cost.seconds:.1f} by the clock, {cost.megabytes:.0f} MB")
+    if args.job == "train":
+        fits = [float(line.split()[-1]) for line in cost.output.splitlines() if line.startswith("  ")]
+        print(f"the atoms' fit to their masks: mean Dice {statistics.mean(fits):.4f}")
+        return
+    with (args.out / "scores.csv").open(newline="", encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    for match in dict.fromkeys(row["match"] for row in rows):
+        dices = [float(row["dice"]) for row in rows if row["match"] == match]
+        print(f"{match}: mean Dice {statistics.mean(dices):.4f}, worst {min(dices):.4f}")
 
 
 if __name__ == "__main__":
