@@ -7,11 +7,15 @@ import SimpleITK as sitk
 import priorseg
 from priorseg.core.geometry import transformed
 from priorseg.core.grid import Grid
+from priorseg.core.image import Image
 from priorseg.core.structures import Structure, Structures
 from priorseg.course.carrying import Way, carried
 from priorseg.course.dose import PlannedDose
+from priorseg.course.motion import RegisteredDay
 from priorseg.course.names import matched
+from priorseg.course.packing import PackedScan
 from priorseg.course.phantom import phantom_dose
+from priorseg.organ.model import OrganModel
 from priorseg.organ.phantom import GRID, pelvic_phantom
 
 POSITIONS = GRID.positions()
@@ -118,6 +122,29 @@ def test_a_true_day_makes_no_structure_worse(course, days):
     )
     assert all(after[name].dice > before[name].dice - 0.01 for name in before)
     assert not learned.without_scan(days[1][0]).days and learned.without_scan(days[2][0]) is learned
+
+
+def test_the_last_day_is_registered_once_and_removed_without_relearning_the_others(course, days, tmp_path, monkeypatch):
+    first = course.with_day(days[1][0], days[1][1].only([1]))
+    first.segment(days[2][0])
+    monkeypatch.setattr(RegisteredDay, "of", None)
+    first.with_day(days[2][0], days[2][1].only([1])).save(tmp_path / "course.priorseg")
+    both = priorseg.load_model(tmp_path / "course.priorseg")
+    assert both.without_day("day 1").now.organs["prostate"].model.fit_dice[1] > 0.95
+    monkeypatch.setattr(OrganModel, "with_example", None)
+    left, expected = (one.now.organs["prostate"].model for one in (both.without_day("day 2"), first))
+    assert left.case_count == 2 and np.array_equal(left.template.total, expected.template.total)
+
+
+@pytest.mark.parametrize("kind", ["ct", "other"])
+def test_a_packed_scan_comes_back_bit_for_bit(kind):
+    values = np.random.default_rng(0).integers(-(2**15), 2**15, (1, *GRID.shape)).astype(np.int16)
+    scan = Image(values if kind == "ct" else values / np.float32(7), GRID, None, kind)
+    packed = PackedScan.of(scan)
+    assert packed.unpacked().bands.tobytes() == scan.bands.tobytes()
+    for damaged in (packed.content[:-99], packed.content[::-1].copy()):
+        with pytest.raises(priorseg.InputError, match="damaged"):
+            replace(packed, content=damaged).unpacked()
 
 
 def test_a_structure_under_anothers_name_is_not_learned(course, days):

@@ -7,18 +7,19 @@ from priorseg.cli.console import ProgressBar, say, warn
 from priorseg.cli.outputs import check_new
 from priorseg.core.errors import InputError
 from priorseg.core.structures import listing
-from priorseg.course.comparison import compare_structures
-from priorseg.course.record import DayRecord
+from priorseg.course.comparison import Score, compare_structures
 from priorseg.io.files import is_dicom
 from priorseg.io.images import read_volume
 from priorseg.io.structures import read_structures, write_structures
-from priorseg.report.course import REPORT_FILE, write_scores
+from priorseg.io.writing import write_csv
 
 _SCORES_FILE = "scores.csv"
 
 
 def run(arguments: Namespace) -> int:
     from priorseg.batch.course import run_course
+    from priorseg.course.record import DayRecord
+    from priorseg.report.course import REPORT_FILE
 
     with ProgressBar() as progress:
 
@@ -49,7 +50,7 @@ def compare(arguments: Namespace) -> int:
     own, reference = (read_structures(path, image) for path in (arguments.structures, arguments.reference))
     with publishing(arguments.out, names=[_SCORES_FILE]) as staging:
         scores = compare_structures(own, reference, names=dict(arguments.map), tolerance=arguments.tolerance)
-        write_scores(scores, staging / _SCORES_FILE)
+        write_csv(["structure", *Score._fields], [(name, *one) for name, one in scores.items()], staging / _SCORES_FILE)
     for name, score in scores.items():
         gaps = (
             f", 95% within {score.distance_95_mm:.1f} mm, mean {score.mean_distance_mm:.1f} mm"

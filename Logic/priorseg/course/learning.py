@@ -20,9 +20,9 @@ from priorseg.core.types import Array
 from priorseg.course.carrying import Way, carried, united
 from priorseg.course.motion import Motion, RegisteredDay
 from priorseg.course.organs import PlannedOrgan, detail_around, example_of
+from priorseg.course.packing import PackedScan
 from priorseg.course.placing import shown_boundaries, way_of
 from priorseg.course.plan import Plan
-from priorseg.course.scans import DAY_ELEMENTS, overview_of
 
 _WHOLE = 0.9  # of an organ's boundary, that a day must show for its shape to be learned
 _LEAST_OVERLAP = 0.1  # Dice with the carried structure
@@ -42,7 +42,7 @@ class LearnedDay:
     id: str
     checksum: int  # of the scan
     organs: Structures
-    detail: Image | None
+    detail: PackedScan | None
     changes: dict[str, Array]
 
 
@@ -51,18 +51,23 @@ def checksum_of(scan: Image) -> int:
 
 
 def learned_day(
-    plan: Plan, drawn: Structures, scan: Image, corrected: Structures, day: str, progress: Progress
+    plan: Plan,
+    drawn: Structures,
+    scan: Image,
+    registered: RegisteredDay,
+    corrected: Structures,
+    day: str,
+    progress: Progress,
 ) -> tuple[LearnedDay, dict[str, PlannedOrgan]]:
     """The day, and the organs that have learned it. `corrected` have the names of `drawn`, the plan's own."""
-    registered = RegisteredDay.of(plan.overview, overview_of(scan, DAY_ELEMENTS), part(progress, 0, 0.4))
     by_name = {one.name: one for one in drawn}
     for one in corrected:
         _check_is_same(by_name[one.name], drawn, one, corrected, registered)
     shown = shown_boundaries(plan, registered, _WHOLE)
     masks = Structures(corrected.grid, tuple(one for one in corrected if one.name in shown))
-    detail = detail_around(masks.members, masks.grid, scan) if masks else None
+    detail = PackedScan.of(detail_around(masks.members, masks.grid, scan)) if masks else None
     learned = LearnedDay(day, checksum_of(scan), masks, detail, {})
-    organs = organs_with(plan.organs, learned, part(progress, 0.4, 0.8))
+    organs = organs_with(plan.organs, learned, part(progress, 0, 0.7))
     pairs = [
         (organs[one.name].boundary.points, organs[one.name].model.cases[-1].contour + one.centre(masks.grid))
         for one in masks
@@ -72,17 +77,17 @@ def learned_day(
     first = replace(plan, structures=drawn)
     changes = {
         one.name: _changes(by_name[one.name], one, corrected.grid, first, registered, motion)
-        for one in tracked(corrected.members, part(progress, 0.8, 1), "Learning the structures")
+        for one in tracked(corrected.members, part(progress, 0.7, 1), "Learning the structures")
     }
     return replace(learned, changes=changes), organs
 
 
 def organs_with(organs: Mapping[str, PlannedOrgan], day: LearnedDay, progress: Progress) -> dict[str, PlannedOrgan]:
-    found = dict(organs)
+    found, detail = dict(organs), day.detail and day.detail.unpacked()
     for one in tracked(day.organs.members, progress, "Learning the organs"):
-        assert day.detail is not None
+        assert detail is not None
         with suppress(InputError):  # no m-rep fits it today; it still has its vote
-            model = organs[one.name].model.with_example(example_of(one, day.organs.grid, day.detail))
+            model = organs[one.name].model.with_example(example_of(one, day.organs.grid, detail))
             found[one.name] = replace(organs[one.name], model=model)
     return found
 

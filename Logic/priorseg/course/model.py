@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import SimpleITK as sitk
 
@@ -18,13 +18,14 @@ from priorseg.core.structures import Structures, as_structures, listing
 from priorseg.core.threads import one_blas_thread
 from priorseg.course import storage
 from priorseg.course.learning import LearnedDay, checksum_of, learned_day, organs_with, voted
+from priorseg.course.motion import RegisteredDay
 from priorseg.course.names import matched, named_apart
 from priorseg.course.organs import PlannedOrgan, organs_of
 from priorseg.course.placing import Placement
 from priorseg.course.plan import Plan
 from priorseg.course.result import DayResult
 from priorseg.course.roles import Role, plain_roles
-from priorseg.course.scans import PLAN_ELEMENTS, overview_of
+from priorseg.course.scans import DAY_ELEMENTS, PLAN_ELEMENTS, overview_of
 from priorseg.io.modelfile import Model, StoredModel
 from priorseg.io.notes import with_verdict
 from priorseg.organ.inputs import checked_scan
@@ -32,12 +33,18 @@ from priorseg.organ.inputs import checked_scan
 
 @dataclass(frozen=True, eq=False)
 class Course(Model):
-    """`first` is the plan as it was drawn, and `now` what the `learned` days have made of it. It is patient data."""
+    """`first` is the plan as it was drawn, and `now` what the `learned` days have made of it. It is patient data.
+
+    `before_last` are the organs without the last of several days, so that correcting it again relearns no other.
+    """
 
     kind = "course"
     first: Plan
     now: Plan
     learned: tuple[LearnedDay, ...] = ()
+    before_last: dict[str, PlannedOrgan] | None = None
+    # A day is mostly learned just after it was segmented, and need not be registered again.
+    _last_registered: dict[tuple[int, bytes], RegisteredDay] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def structures(self) -> Structures:
@@ -61,6 +68,8 @@ class Course(Model):
         name = one_of(match, MATCHES, "match")
         image = self._checked(scan)
         placement = Placement.of(self.now, image, name, part(progress, 0, 0.85))
+        self._last_registered.clear()
+        self._last_registered[_identity(image)] = placement.registered
         found = placement.structures(image, part(progress, 0.85, 1))
         settings = {"match": name, "learned_days": list(self.days)}
         known = "The course has learned this very scan, so agreement with its own contours proves nothing."
@@ -96,8 +105,12 @@ class Course(Model):
             or next(f"day {n}" for n in range(1, 10**6) if f"day {n}" not in self.days)
         )
         before = self._without({day, *same_scan}, part(progress, 0, 0.2))
-        learned, organs = learned_day(before.now, self.structures, image, corrected, day, part(progress, 0.2, 1))
-        return before._having((*before.learned, learned), organs)
+        registered = self._last_registered.pop(_identity(image), None) or RegisteredDay.of(
+            self.first.overview, overview_of(image, DAY_ELEMENTS), part(progress, 0.2, 0.5)
+        )
+        share = part(progress, 0.5, 1)
+        learned, organs = learned_day(before.now, self.structures, image, registered, corrected, day, share)
+        return before._having((*before.learned, learned), organs, before.now.organs)
 
     @one_blas_thread()
     def without_day(self, day: str, *, progress: Progress | None = None) -> Course:
@@ -112,12 +125,12 @@ class Course(Model):
         return self._without(set(self._days_of(self._checked(scan))), part(progress))
 
     def to_stored(self) -> StoredModel:
-        return StoredModel(self.kind, *storage.stored(self.first, self.now, self.learned))
+        return StoredModel(self.kind, *storage.stored(self.first, self.now, self.learned, self.before_last))
 
     @classmethod
     def from_stored(cls, stored: StoredModel) -> Course:
-        first, organs, learned = storage.restored(stored.metadata, stored.arrays)
-        return cls(first, first)._having(learned, organs)
+        first, learned, organs, before_last = storage.restored(stored.metadata, stored.arrays)
+        return cls(first, first)._having(learned, organs, before_last)
 
     def _checked(self, scan: sitk.Image) -> Image:
         return in_hounsfield_units(checked_scan(scan, "The day's scan"), self.first.overview.kind)
@@ -130,15 +143,26 @@ class Course(Model):
         kept = tuple(one for one in self.learned if one.id not in days)
         if len(kept) == len(self.learned):
             return self
-        organs = self.first.organs
+        if self.before_last and kept == self.learned[:-1]:
+            return self._having(kept, self.before_last, None)
+        organs = before_last = self.first.organs
         for number, one in enumerate(kept):
+            before_last = organs
             organs = organs_with(organs, one, part(progress, number / len(kept), (number + 1) / len(kept)))
-        return self._having(kept, organs)
+        return self._having(kept, organs, before_last)
 
-    def _having(self, learned: tuple[LearnedDay, ...], organs: dict[str, PlannedOrgan]) -> Course:
-        return Course(
-            self.first, replace(self.first, structures=voted(self.structures, learned), organs=organs), learned
-        )
+    def _having(
+        self,
+        learned: tuple[LearnedDay, ...],
+        organs: dict[str, PlannedOrgan],
+        before_last: dict[str, PlannedOrgan] | None,
+    ) -> Course:
+        now = replace(self.first, structures=voted(self.structures, learned), organs=organs)
+        return Course(self.first, now, learned, before_last if len(learned) > 1 else None)
+
+
+def _identity(scan: Image) -> tuple[int, bytes]:
+    return checksum_of(scan), scan.grid.to_array().tobytes()
 
 
 @one_blas_thread()

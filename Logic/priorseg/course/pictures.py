@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 import PIL.Image
 import PIL.ImageDraw
 import PIL.ImageFont
 
-from priorseg.core.geometry import affine_indices, within
+from priorseg.core.geometry import affine_indices, transformed
 from priorseg.core.grid import Grid
 from priorseg.core.image import Image
 from priorseg.core.overlay import VIEWS
@@ -95,11 +96,8 @@ class Pictures:
         matrix = np.column_stack([np.cross(right, down), down, right]) * width / size
         view = Grid((1, size, size), matrix, centre - (down + right) * width / 2)
         darkest, brightest = self._window
-        grey = np.clip(
-            (_seen(self.scan.values, self.scan.grid, view.affine, size, darkest) - darkest) / (brightest - darkest),
-            0,
-            1,
-        )
+        values = _seen(self.scan.values, self.scan.grid, view.affine, size, darkest)
+        grey = np.clip((values - darkest) / (brightest - darkest), 0, 1)
         picture = (255 * grey).astype(np.uint8)[..., None].repeat(3, 2)
         dotted = np.indices((size, size)).sum(0) % 6 < 2
         in_plan = np.linalg.solve(self.on_bones, view.affine)
@@ -107,7 +105,7 @@ class Pictures:
             for one in structures:
                 inside = _seen(one.inside, structures.grid.cropped(one.box), affine, size, 0) > 0.5
                 rim = (inside != np.roll(inside, 1, 0)) | (inside != np.roll(inside, 1, 1))
-                picture[1:, 1:][(rim & drawn)[1:, 1:]] = _colour(one)
+                picture[1:, 1:][np.nonzero((rim & drawn)[1:, 1:])] = _colour(one)
         panel = PIL.Image.fromarray(picture)
         PIL.ImageDraw.Draw(panel).text((4, 2), caption, "white", _font(), stroke_width=1, stroke_fill="black")
         return panel
@@ -138,12 +136,16 @@ def _seen(values: Array, grid: Grid, view: Array, size: int, beyond: float) -> A
     corners = (to_index @ np.array([[0, 0, 0, 1], [0, size, 0, 1], [0, 0, size, 1], [0, size, size, 1]]).T)[:3]
     first = np.clip(np.floor(corners.min(1)), 0, grid.shape).astype(int)
     last = np.clip(np.ceil(corners.max(1)) + 1, 0, grid.shape).astype(int)
-    if (first < last).all():  # only the few slices that the view meets are read
-        indices = affine_indices(to_index, (1, size, size))[:, 0]
-        part = np.pad(values[tuple(map(slice, first, last))], 1, constant_values=beyond)
-        at = indices - first[:, None, None] + 1
-        near = within(at, part.shape)
-        found[near] = sample_linear(part, at[:, near])
+    if (first >= last).any():
+        return found
+    # Only the few slices that the view meets are read, and only at the pixels that they cover.
+    part = np.pad(values[tuple(map(slice, first, last))], 1, constant_values=beyond)
+    to_index[:3, 3] -= first - 1
+    covered = transformed(np.linalg.inv(to_index), np.array(list(product(*((0, n - 1) for n in part.shape)))))[:, 1:]
+    top_left, bottom_right = np.clip([np.floor(covered.min(0)), np.ceil(covered.max(0)) + 1], 0, size).astype(int)
+    to_index[:3, 3] += to_index[:3, 1:3] @ top_left
+    indices = affine_indices(to_index, (1, *(bottom_right - top_left)))[:, 0]
+    found[tuple(map(slice, top_left, bottom_right))] = sample_linear(part, indices)
     return found
 
 

@@ -12,6 +12,7 @@ from priorseg.core.structures import Structure, Structures
 from priorseg.core.types import Array
 from priorseg.course.learning import LearnedDay
 from priorseg.course.organs import PlannedOrgan
+from priorseg.course.packing import PackedScan
 from priorseg.course.plan import Plan
 from priorseg.course.roles import Role
 from priorseg.io.modelfile import StoredModel, prefixed, section
@@ -19,9 +20,10 @@ from priorseg.organ.model import OrganModel
 
 Metadata = dict[str, Any]
 Arrays = dict[str, Array]
+Organs = dict[str, PlannedOrgan]
 
 
-def stored(first: Plan, now: Plan, days: Sequence[LearnedDay]) -> tuple[Metadata, Arrays]:
+def stored(first: Plan, now: Plan, days: Sequence[LearnedDay], before_last: Organs | None) -> tuple[Metadata, Arrays]:
     arrays: Arrays = {}
 
     def put(prefix: str, part: tuple[Any, Arrays]) -> Any:
@@ -34,6 +36,7 @@ def stored(first: Plan, now: Plan, days: Sequence[LearnedDay]) -> tuple[Metadata
         "roles": first.roles,
         "organs": [put(f"organs/{n}", _organ(organ)) for n, organ in enumerate(first.organs.values())],
         "learned_organs": [put(f"learned/{n}", _organ(organ)) for n, organ in enumerate(now.organs.values()) if days],
+        "earlier_organs": [put(f"earlier/{n}", _organ(organ)) for n, organ in enumerate((before_last or {}).values())],
         "days": [],
     }
     for n, day in enumerate(days):
@@ -45,17 +48,17 @@ def stored(first: Plan, now: Plan, days: Sequence[LearnedDay]) -> tuple[Metadata
             "id": day.id,
             "checksum": day.checksum,
             "organs": put(f"days/{n}/organs", _structures(day.organs)),
-            "detail": day.detail and put(f"days/{n}/detail", _image(day.detail)),
+            "detail": day.detail and put(f"days/{n}/detail", _packed(day.detail)),
             "changes": list(day.changes),
         }
         metadata["days"].append(entry)
     return metadata, arrays
 
 
-def restored(metadata: Metadata, arrays: Arrays) -> tuple[Plan, dict[str, PlannedOrgan], tuple[LearnedDay, ...]]:
-    """The plan as it was drawn, its organs as they now are, and the learned days."""
+def restored(metadata: Metadata, arrays: Arrays) -> tuple[Plan, tuple[LearnedDay, ...], Organs, Organs | None]:
+    """The plan as it was drawn, the learned days, and the organs as they are and as they were before the last."""
 
-    def organs(prefix: str, entries: Sequence[Metadata]) -> dict[str, PlannedOrgan]:
+    def organs(prefix: str, entries: Sequence[Metadata]) -> Organs:
         parts = ((entry, section(f"{prefix}/{n}", arrays)) for n, entry in enumerate(entries))
         return {
             entry["name"]: PlannedOrgan(OrganModel.from_stored(StoredModel("organ", entry, own)), own["centre"])
@@ -74,7 +77,7 @@ def restored(metadata: Metadata, arrays: Arrays) -> tuple[Plan, dict[str, Planne
             str(entry["id"]),
             int(entry["checksum"]),
             _read_structures(entry["organs"], section(f"days/{n}/organs", arrays)),
-            entry["detail"] and _read_image(entry["detail"], section(f"days/{n}/detail", arrays)),
+            entry["detail"] and _read_packed(entry["detail"], section(f"days/{n}/detail", arrays)),
             {
                 name: np.cumsum(arrays[f"days/{n}/changes/{k}"], dtype=np.int32)
                 for k, name in enumerate(entry["changes"])
@@ -82,7 +85,8 @@ def restored(metadata: Metadata, arrays: Arrays) -> tuple[Plan, dict[str, Planne
         )
         for n, entry in enumerate(metadata["days"])
     )
-    return first, organs("learned", metadata["learned_organs"]) or first.organs, days
+    now = organs("learned", metadata["learned_organs"]) or first.organs
+    return first, days, now, organs("earlier", metadata["earlier_organs"]) or None
 
 
 def _organ(organ: PlannedOrgan) -> tuple[Metadata, Arrays]:
@@ -97,6 +101,14 @@ def _image(image: Image) -> tuple[str, Arrays]:
 def _read_image(kind: Kind, arrays: Mapping[str, Array]) -> Image:
     grid = Grid.from_array(arrays["grid"])
     return Image(arrays["values"].reshape(1, *grid.shape), grid, None, one_of(kind, get_args(Kind), "kind of scan"))
+
+
+def _packed(scan: PackedScan) -> tuple[str, Arrays]:
+    return scan.kind, {"content": scan.content, "grid": scan.grid.to_array()}
+
+
+def _read_packed(kind: Kind, arrays: Mapping[str, Array]) -> PackedScan:
+    return PackedScan(arrays["content"], Grid.from_array(arrays["grid"]), one_of(kind, get_args(Kind), "kind of scan"))
 
 
 def _structures(structures: Structures) -> tuple[list[Metadata], Arrays]:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
-from priorseg.course.comparison import Score
 from priorseg.course.dose import NOT_RECALCULATED, Histogram
 from priorseg.course.record import CourseRecord, DayRecord, Entry
 from priorseg.course.result import SLICES_FILE
@@ -45,10 +44,6 @@ def write_course(record: CourseRecord, folder: Path, place: Callable[[str], str]
         *(part for day in record.days for part in _day_section(day, place(day.id))),
     ]
     write_page("Treatment course", parts, folder / REPORT_FILE)
-
-
-def write_scores(scores: Mapping[str, Score], path: Path) -> None:
-    write_csv(["structure", *Score._fields], [(name, *score) for name, score in scores.items()], path)
 
 
 def _planned_volumes(record: CourseRecord) -> dict[str, float]:

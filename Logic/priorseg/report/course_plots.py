@@ -19,7 +19,7 @@ def plot_structure(
     figures = np.array([[one.volume_ml, *one.shift] if one and one.shift else [np.nan] * 4 for one in days.values()])
     doubted = np.array([bool(one and one.verdict.status != "ok") for one in days.values()])
     at = np.arange(len(days))
-    with figure(path, 2 + bool(on_plan)) as (volumes, shifts, *doses):
+    with figure(path, 2 + bool(on_plan), fitted=False) as (volumes, shifts, *doses):
         volumes.axhline(planned_ml, color="k", linestyle=":", label="plan")
         volumes.plot(at, figures[:, 0], "o-", label="day")
         if doubted.any():

@@ -18,11 +18,14 @@ def require_plotting() -> None:
 
 
 @contextmanager
-def figure(path: FilePath, panels: int, *, share_y: bool = False) -> Iterator[Any]:
-    """Yield a row of axes, and save the figure after the block."""
+def figure(path: FilePath, panels: int, *, share_y: bool = False, fitted: bool = True) -> Iterator[Any]:
+    """Yield a row of axes, and save the figure after the block. Margins `fitted` to the labels double the time."""
     from matplotlib.figure import Figure
 
-    drawing = Figure(figsize=(max(6.0, 4.4 * panels), 3.8), layout="constrained")
+    width = max(6.0, 4.4 * panels)
+    drawing = Figure(figsize=(width, 3.8), layout="constrained" if fitted else None)
+    if not fitted:
+        drawing.subplots_adjust(left=0.8 / width, right=1 - 0.2 / width, bottom=0.22, top=0.97, wspace=0.24)
     axes = drawing.subplots(1, panels, squeeze=False, sharey=share_y)[0]
     for panel in axes:
         panel.spines[["top", "right"]].set_visible(False)
