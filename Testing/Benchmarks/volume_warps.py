@@ -21,6 +21,7 @@ from priorseg.core.conversion import to_image, to_scalars
 from priorseg.core.deformation import Deformation
 from priorseg.core.geometry import homogeneous, within
 from priorseg.core.grid import Grid
+from priorseg.core.transforms import forward_transform
 
 
 def smooth_noise(rng, shape, sigma):
@@ -88,8 +89,8 @@ def report(title, rows):
     )
 
 
-def full_size(path):
-    """The uncropped CT, interpolated to 512 x 512 x 200, against a known warp of itself."""
+def large_pair(path):
+    """A known warp of the uncropped CT, that CT, both interpolated to 512 x 512 x 200, and the warp."""
     small = sitk.ReadImage(path)
     grid = Grid.of(small).resized((200, 512, 512))
     geometry = (
@@ -101,8 +102,21 @@ def full_size(path):
         small.GetDirection(),
     )
     moving = sitk.Resample(small, *geometry, -1000)
-    truth = known_warp(np.random.default_rng(0), grid, 40, 10).fixed_to_moving()
-    fixed = sitk.Resample(sitk.Resample(small, truth, sitk.sitkLinear, -1000), *geometry, -1000)
+    truth = forward_transform(known_warp(np.random.default_rng(0), grid, 40, 10))
+    return sitk.Resample(sitk.Resample(small, truth, sitk.sitkLinear, -1000), *geometry, -1000), moving, truth
+
+
+def wall_seconds(fixed, moving, threads):
+    sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(threads)
+    began = time.perf_counter()
+    priorseg.register(fixed, moving)
+    return time.perf_counter() - began
+
+
+def full_size(path):
+    fixed, moving, truth = large_pair(path)
+    grid = Grid.of(fixed)
+    sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
     began = time.process_time()
     found = priorseg.register(fixed, moving)
     seconds = time.process_time() - began
@@ -118,6 +132,8 @@ def full_size(path):
         f"error in bone {np.linalg.norm(misses, axis=1).mean():.2f} mm; "
         f"round trip {found.round_trip_error:.3f} voxels; least Jacobian {found.least_jacobian:.2f}"
     )
+    one, two = np.median([[wall_seconds(fixed, moving, threads) for threads in (1, 2)] for _ in range(3)], axis=0)
+    print(f"By the clock: {one:.1f} s on one thread, {two:.1f} s on two, {one / two:.2f} times as fast")
 
 
 def main():

@@ -15,7 +15,7 @@ from priorseg.core.geometry import within
 from priorseg.core.threads import shared_out
 from priorseg.core.types import Array
 
-_CHUNK = 16384  # points at a time, so that the temporaries stay in the processor's cache
+_CHUNK = 65536  # points at a time: few enough for the processor's cache, and so many that threads seldom queue
 _BLOCK = 64  # output elements per product; the matrices are banded, so blocks keep the cost linear in the length
 
 
@@ -148,6 +148,8 @@ def _blocks(old: int, new: int, sigma: float) -> list[tuple[slice, slice, Array]
     width = max(step, 1.0)
     reach = 3.5 * sigma * step + width
     size = max(8, int(_BLOCK / width))
+    if new > size:
+        size = math.ceil(new / (2 * math.ceil(new / size / 2)))  # an even number of equal blocks, for two threads
     blocks = []
     for start in range(0, new, size):
         centres = np.clip((np.arange(start, min(start + size, new)) + 0.5) * step - 0.5, 0, old - 1)

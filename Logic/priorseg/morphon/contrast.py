@@ -71,8 +71,8 @@ def inner_agreement(comparison: Comparison) -> float:
 
 def _evened(fixed: Image, moving: Image, start: Deformation, *, inverted: bool) -> Pair:
     if fixed.kind == moving.kind == "ct" and fixed.grid.ndim == 3 and len(fixed.bands) == 1:
-        fixed = without_contrast_agent(fixed, moving, start.affine)
-        moving = without_contrast_agent(moving, fixed, np.linalg.inv(start.affine))
+        both = (fixed, moving, start.affine), (moving, fixed, np.linalg.inv(start.affine))
+        fixed, moving = shared_out(lambda one: without_contrast_agent(*one), both, fixed.bands.size)
     fixed, moving = shared_out(partial(normalised, equalise=True), (fixed, moving), fixed.bands.size)
     return fixed, moving.with_values(1 - moving.bands) if inverted else moving
 

@@ -8,6 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import lru_cache, reduce
+from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
@@ -17,6 +18,7 @@ from priorseg.core import fields
 from priorseg.core.deformation import Deformation
 from priorseg.core.grid import Grid
 from priorseg.core.sampling import resize
+from priorseg.core.threads import shared_out
 from priorseg.core.types import Array
 from priorseg.morphon.equations import Equations
 from priorseg.morphon.regularisers import State
@@ -24,6 +26,7 @@ from priorseg.morphon.regularisers import State
 LEAST_TENSION = 0.005
 _WAVES = 0.65  # the share of the cosines along an axis that is used; the shorter ones are too dear
 _ROUNDS = 10
+_SLAB = 60_000  # elements that are worked on at once, to stay in the processor's cache
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -56,9 +59,7 @@ class Spectral(ABC):
         residual = self.gain * _along_axes(analyse, equations.vector) - cost * _along_axes(analyse, departure)
         cost += self.damping
         preconditioner = 1 / (cost + equations.certainty.mean() / grid.ndim)
-        matrix = equations.matrix
-        found = np.zeros_like(departure)
-        direction = np.zeros_like(residual)
+        found, direction = np.zeros_like(residual), np.zeros_like(residual)
         last_size = 1.0
         for _ in range(_ROUNDS):
             scaled = preconditioner * residual
@@ -67,13 +68,11 @@ class Spectral(ABC):
                 break
             direction = scaled + size / last_size * direction
             last_size = size
-            move = _along_axes(synthesise, direction)
-            pull = np.stack([reduce(np.add, map(np.multiply, row, move)) for row in matrix])
-            response = _along_axes(analyse, pull) + cost * direction
+            response = cost * direction + _through(equations.matrix, direction, analyse, synthesise)
             length = size / float(np.vdot(direction, response))
-            found += length * move
+            found += length * direction
             residual -= length * response
-        return found
+        return _along_axes(synthesise, found)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,9 +109,34 @@ def _cosines(length: int) -> Array:
     return fft.dct(np.eye(length), norm="ortho", axis=0)[:count].astype(np.float32)
 
 
+def _through(matrix: list[list[Array]], waves: Array, analyse: list[Array], synthesise: list[Array]) -> Array:
+    """A u among the cosines, for the field u of these `waves`. Each slab of the first axis is done on its own."""
+    slabs = _along_first(synthesise[0], waves)
+    count = math.ceil(matrix[0][0].size / _SLAB)
+
+    def apply(rows: slice) -> None:
+        move = _along_others(synthesise[1:], slabs[:, rows])
+        pull = np.stack(
+            [reduce(np.add, (entry[rows] * one for entry, one in zip(row, move, strict=True))) for row in matrix]
+        )
+        slabs[:, rows] = _along_others(analyse[1:], pull)
+
+    edges = np.unique(np.linspace(0, slabs.shape[1], count + 1).astype(int))
+    shared_out(apply, [slice(*ends) for ends in pairwise(edges)], len(matrix) * matrix[0][0].size)
+    return _along_first(analyse[0], slabs)
+
+
+def _along_first(matrix: Array, field: Array) -> Array:
+    return (matrix @ field.reshape(*field.shape[:2], -1)).reshape(len(field), -1, *field.shape[2:])
+
+
 def _along_axes(matrices: list[Array], field: Array) -> Array:
     """Apply one matrix along each axis of a field."""
-    for axis, matrix in enumerate(matrices[:-1], 1):
+    return _along_others(matrices[1:], _along_first(matrices[0], field))
+
+
+def _along_others(matrices: list[Array], field: Array) -> Array:
+    for axis, matrix in enumerate(matrices[:-1], 2):
         shape = field.shape
         field = (matrix @ field.reshape(*shape[: axis + 1], -1)).reshape(*shape[:axis], -1, *shape[axis + 1 :])
     return (field.reshape(-1, field.shape[-1]) @ matrices[-1].T).reshape(*field.shape[:-1], -1)
