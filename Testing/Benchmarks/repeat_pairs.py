@@ -90,6 +90,24 @@ def contrast(table):
         yield from ((with_contrast(today, added), plan), (today, with_contrast(plan, added)))
 
 
+def with_couch(scan, shift):
+    """What lies outside the body is `shift` mm to one side, or with None is gone."""
+    values = sitk.GetArrayFromImage(scan.image)
+    pieces = ndimage.label(ndimage.binary_opening(values > -400, np.ones((1, 5, 5))))[0]
+    body = pieces == 1 + np.bincount(pieces.ravel())[1:].argmax()
+    body = np.array([ndimage.binary_fill_holes(plane) for plane in ndimage.binary_dilation(body)])
+    around = np.where(body, -1000, values)
+    around = -1000 if shift is None else np.roll(around, round(shift / scan.image.GetSpacing()[0]), 2)
+    image = sitk.GetImageFromArray(np.where(body, values, around).astype(values.dtype))
+    image.CopyInformation(scan.image)
+    return replace(scan, name=f"{scan.name} couch {shift}", image=image)
+
+
+def couch(table):
+    for (today, plan), shift in zip(pairs(table), (60, None, None, -60), strict=False):
+        yield today, with_couch(plan, shift)
+
+
 def overlaps(**values):
     def score(found, fixed, moving):
         carried, drawn = (sitk.GetArrayFromImage(one) for one in (found.warp_labels(moving.labels), fixed.labels))
@@ -119,6 +137,7 @@ def all_sets(repeats, cone_beams, days):
     }
     if cone_beams:
         sets["cone-beams"] = pairs(cone_beams), overlaps(**PELVIS)
+        sets["couch"] = couch(cone_beams), overlaps(**PELVIS)
     if days:
         sets |= {"days": (islice(pairs(days), 4), overlaps(**PELVIS)), "contrast": (contrast(days), overlaps(**PELVIS))}
     return sets

@@ -1,6 +1,6 @@
 """Turn the later days of a simulated course into cone-beam CTs, by projecting and reconstructing them.
 
-    simulate_cone_beam.py DAYS.csv OUT_FOLDER [--seed 0]
+    simulate_cone_beam.py DAYS.csv OUT_FOLDER [--seed 0] [--metal]
 
 DAYS.csv comes from simulate_days.py on an uncropped CT (pelvis/005-whole). The first day stays a planning CT.
 Scatter, photon noise, detector gain, gas that moves during the scan and a field narrower than the body act on the
@@ -22,6 +22,7 @@ from scipy import fft, ndimage, sparse
 PIXEL, SLICE, WIDTH, LENGTH = 1.5, 3.0, 480, 160  # mm
 FIELDS = (260, 410)  # mm across: a full and a half fan
 WATER = 0.02  # attenuation per mm
+TITANIUM = 8000  # HU
 ANGLES = np.linspace(0, np.pi, 300, endpoint=False)
 SIDE = round(WIDTH / PIXEL)
 Y, X = np.indices((SIDE, SIDE)).reshape(2, -1) - (SIDE - 1) / 2
@@ -75,9 +76,24 @@ def reconstruct(depth, field):
     return np.clip(values, -1000, 3000).reshape(-1, SIDE, SIDE), first
 
 
+def prostate_index(labels):
+    return np.argwhere(sitk.GetArrayViewFromImage(labels) == 2).mean(0)[::-1]
+
+
+def with_metal(image, labels, density):
+    """The thick bone of one hip becomes a prosthesis of this `density`, in HU."""
+    ct, spacing = sitk.GetArrayFromImage(image), np.array(image.GetSpacing())
+    indices = np.ix_(*map(np.arange, ct.shape))[::-1]
+    x, _, z = ((index - at) * step for index, at, step in zip(indices, prostate_index(labels), spacing, strict=True))
+    hip = (x > 65) & (x < 140) & (np.abs(z) < 60) & (ndimage.gaussian_filter(ct, 5 / spacing[::-1]) > 220)
+    changed = sitk.GetImageFromArray(np.where(hip, density, ct).astype(ct.dtype))
+    changed.CopyInformation(image)
+    return changed
+
+
 def cone_beam(rng, image, labels, field):
-    prostate = np.argwhere(sitk.GetArrayViewFromImage(labels) == 2).mean(0)[::-1]
-    isocentre = image.TransformContinuousIndexToPhysicalPoint(prostate.tolist()) + rng.normal([0, 0, 20], 6)
+    prostate = image.TransformContinuousIndexToPhysicalPoint(prostate_index(labels).tolist())
+    isocentre = prostate + rng.normal([0, 0, 20], 6)
     grid = sitk.Image([SIDE, SIDE, round(LENGTH / SLICE)], sitk.sitkFloat32)
     grid.SetSpacing([PIXEL, PIXEL, SLICE])
     grid.SetOrigin((-(np.array(grid.GetSize()) - 1) / 2 * grid.GetSpacing()).tolist())
@@ -95,15 +111,21 @@ def main():
     parser.add_argument("days", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--metal", action="store_true", help="give the patient a hip prosthesis")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     with Path(args.days).open(newline="") as file:
         header, first, *later = csv.reader(file)
     for name in first[1:]:
         shutil.copyfile(args.days.parent / name, args.out / name)
+    if args.metal:
+        sitk.WriteImage(
+            with_metal(*(sitk.ReadImage(args.out / name) for name in first[1:3]), 3000), args.out / first[1]
+        )
     for day, (_, *names, landmarks) in enumerate(later):
-        images = (sitk.ReadImage(args.days.parent / name) for name in names)
-        *images, isocentre = cone_beam(np.random.default_rng([args.seed, day]), *images, FIELDS[day % 2])
+        image, labels = (sitk.ReadImage(args.days.parent / name) for name in names)
+        image = with_metal(image, labels, TITANIUM) if args.metal else image
+        *images, isocentre = cone_beam(np.random.default_rng([args.seed, day]), image, labels, FIELDS[day % 2])
         for name, image in zip(names, images, strict=False):
             sitk.WriteImage(image, args.out / name, useCompression=True)
         markups = json.loads((args.days.parent / landmarks).read_text())
