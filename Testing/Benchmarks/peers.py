@@ -20,11 +20,12 @@ import SimpleITK as sitk
 from score import read_rows, select
 
 
-def start(fixed, moving, mask):
-    return sitk.GetArrayFromImage(mask)
+def start(fixed, moving):
+    """Each peer takes two images on one grid, and returns what warps another image on that grid to an array."""
+    return sitk.GetArrayFromImage
 
 
-def demons(fixed, moving, mask):
+def demons(fixed, moving):
     moving = sitk.HistogramMatching(moving, fixed, 256, 7, False)
     field = None
     for shrink, iterations in ((4, 60), (2, 40), (1, 20)):
@@ -35,10 +36,11 @@ def demons(fixed, moving, mask):
         method.SetNumberOfIterations(iterations)
         method.SetStandardDeviations([1.5 / f * shrink for f in factors])
         field = method.Execute(*small) if field is None else method.Execute(*small, sitk.Resample(field, small[0]))
-    return sitk.GetArrayFromImage(sitk.Resample(mask, fixed, sitk.DisplacementFieldTransform(field)))
+    transform = sitk.DisplacementFieldTransform(field)
+    return lambda image: sitk.GetArrayFromImage(sitk.Resample(image, fixed, transform))
 
 
-def elastix(fixed, moving, mask):
+def elastix(fixed, moving):
     import itk
 
     def convert(image):
@@ -51,37 +53,45 @@ def elastix(fixed, moving, mask):
     settings.AddParameterMap(settings.GetDefaultParameterMap("bspline", 3, 10.0))
     _, transform = itk.elastix_registration_method(convert(fixed), convert(moving), parameter_object=settings)
     transform.SetParameter("FinalBSplineInterpolationOrder", "1")
-    with tempfile.TemporaryDirectory() as folder:
-        return itk.array_from_image(itk.transformix_filter(convert(mask), transform, output_directory=folder))
+
+    def warp(image):
+        with tempfile.TemporaryDirectory() as folder:
+            return itk.array_from_image(itk.transformix_filter(convert(image), transform, output_directory=folder))
+
+    return warp
 
 
-def syn(fixed, moving, mask, **options):
+def syn(fixed, moving, **options):
     import ants
 
-    fixed, moving, mask = (
-        ants.from_numpy(sitk.GetArrayFromImage(i).T, spacing=i.GetSpacing()) for i in (fixed, moving, mask)
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        found = ants.registration(fixed, moving, "SyN", "Identity", outprefix=f"{folder}/", **options)
-        return ants.apply_transforms(fixed, mask, found["fwdtransforms"]).numpy().T
+    def convert(image):
+        return ants.from_numpy(sitk.GetArrayFromImage(image).T, spacing=image.GetSpacing())
+
+    fixed, folder = convert(fixed), tempfile.TemporaryDirectory()
+    found = ants.registration(fixed, convert(moving), "SyN", "Identity", outprefix=f"{folder.name}/", **options)
+    return lambda image, _kept=folder: ants.apply_transforms(fixed, convert(image), found["fwdtransforms"]).numpy().T
 
 
-def syn_cc(fixed, moving, mask):
-    return syn(fixed, moving, mask, syn_metric="CC", syn_sampling=2, reg_iterations=(40, 20, 5))
+def syn_cc(fixed, moving):
+    return syn(fixed, moving, syn_metric="CC", syn_sampling=2, reg_iterations=(40, 20, 5))
 
 
-def greedy(fixed, moving, mask):
+def greedy(fixed, moving):
     from picsl_greedy import Greedy3D
 
     tool = Greedy3D()
     pair = f"-threads {sitk.ProcessObject.GetGlobalDefaultNumberOfThreads()} -V 0 -i fixed moving -m NCC 2x2x2"
     tool.execute(f"{pair} -a -ia-identity -n 60x30x0 -o affine", fixed=fixed, moving=moving, affine=None)
     tool.execute(f"{pair} -it affine -n 100x50x10 -o warp", warp=None)
-    tool.execute("-V 0 -rf fixed -rm mask warped -r warp affine", mask=mask, warped=None)
-    return sitk.GetArrayFromImage(tool["warped"])
+
+    def warp(image):
+        tool.execute("-V 0 -rf fixed -rm image warped -r warp affine", image=image, warped=None)
+        return sitk.GetArrayFromImage(tool["warped"])
+
+    return warp
 
 
-def convexadam(fixed, moving, mask):
+def convexadam(fixed, moving):
     from convexAdam.apply_convex import apply_convex
     from convexAdam.convex_adam_MIND import convex_adam_pt
     from torch import float32
@@ -91,14 +101,18 @@ def convexadam(fixed, moving, mask):
     grid = sitk.Resample(
         fixed, size, sitk.Transform(), sitk.sitkLinear, fixed.GetOrigin(), [step] * 3, fixed.GetDirection()
     )
-    arrays = [
-        sitk.GetArrayFromImage(sitk.Resample(i, grid, useNearestNeighborExtrapolator=True))
-        for i in (fixed, moving, mask)
-    ]
-    field = convex_adam_pt(*arrays[:2], grid_sp=2 if min(size) < 48 else 4, dtype=float32)
-    warped = sitk.GetImageFromArray(apply_convex(field, arrays[2]))
-    warped.CopyInformation(grid)
-    return sitk.GetArrayFromImage(sitk.Resample(warped, fixed))
+
+    def in_cubes(image):
+        return sitk.GetArrayFromImage(sitk.Resample(image, grid, useNearestNeighborExtrapolator=True))
+
+    field = convex_adam_pt(in_cubes(fixed), in_cubes(moving), grid_sp=2 if min(size) < 48 else 4, dtype=float32)
+
+    def warp(image):
+        warped = sitk.GetImageFromArray(apply_convex(field, in_cubes(image)))
+        warped.CopyInformation(grid)
+        return sitk.GetArrayFromImage(sitk.Resample(warped, fixed))
+
+    return warp
 
 
 PEERS = {
@@ -147,7 +161,7 @@ def segment(args, case):
         mask = sitk.Resample(mask, fixed, shift)
         box = box_around(sitk.GetArrayFromImage(mask), fixed.GetSpacing(), args.margin)
         began = time.perf_counter()
-        votes[box] += PEERS[args.peer](*(image[box[::-1]] for image in (fixed, moving, mask)))
+        votes[box] += PEERS[args.peer](fixed[box[::-1]], moving[box[::-1]])(mask[box[::-1]])
         seconds += time.perf_counter() - began
     voted = sitk.GetImageFromArray((votes > len(atlases) / 2).astype(np.uint8))
     voted.CopyInformation(fixed)

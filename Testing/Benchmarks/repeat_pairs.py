@@ -116,14 +116,25 @@ def overlaps(**values):
     return score
 
 
+def point_errors(move, fixed, moving):
+    shared = fixed.points.keys() & moving.points.keys()
+    return {name: np.linalg.norm(np.subtract(move(fixed.points[name]), moving.points[name])) for name in shared}
+
+
+def by_place(errors):
+    """The mean error of the points whose names differ only in their numbers."""
+    places = defaultdict(list)
+    for name, error in errors.items():
+        places[name.rstrip("0123456789") + " mm"].append(error)
+    return {place: np.mean(places[place]) for place in sorted(places)}
+
+
 def landmark_errors(found, fixed, moving):
-    errors = defaultdict(list)
-    for name in fixed.points.keys() & moving.points.keys():
+    errors = point_errors(found.fixed_to_moving.TransformPoint, fixed, moving)
+    for name, error in errors.items():
         trust = found.trust.EvaluateAtPhysicalPoint(fixed.points[name])
-        gap = np.subtract(found.fixed_to_moving.TransformPoint(fixed.points[name]), moving.points[name])
-        errors[name.rstrip("0123456789") + " mm"].append(np.linalg.norm(gap))
-        ERRORS_BY_TRUST[next(top for top in TRUST_BINS if trust <= top)].append(np.linalg.norm(gap))
-    return {name: np.mean(errors[name]) for name in sorted(errors)}
+        ERRORS_BY_TRUST[next(top for top in TRUST_BINS if trust <= top)].append(error)
+    return by_place(errors)
 
 
 def all_sets(repeats, cone_beams, days):

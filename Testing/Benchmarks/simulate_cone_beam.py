@@ -119,9 +119,8 @@ def main():
     for name in first[1:]:
         shutil.copyfile(args.days.parent / name, args.out / name)
     if args.metal:
-        sitk.WriteImage(
-            with_metal(*(sitk.ReadImage(args.out / name) for name in first[1:3]), 3000), args.out / first[1]
-        )
+        plan, drawn = (args.out / name for name in first[1:3])
+        sitk.WriteImage(with_metal(sitk.ReadImage(plan), sitk.ReadImage(drawn), 3000), plan)
     for day, (_, *names, landmarks) in enumerate(later):
         image, labels = (sitk.ReadImage(args.days.parent / name) for name in names)
         image = with_metal(image, labels, TITANIUM) if args.metal else image

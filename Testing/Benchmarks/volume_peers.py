@@ -46,14 +46,14 @@ def run_peer(peer, case, atlas_table, label=None, window=None, atlases=1):
 def run_register(case, atlas_table, label):
     results = []
 
-    def carry(fixed, moving, mask):
+    def carry(fixed, moving):
         results.append(priorseg.register(fixed, moving))
-        return array(results[0].warp(mask))
+        return lambda image: array(results[0].warp(image))
 
     def read_raw(path, window):
         return sitk.ReadImage(path, sitk.sitkFloat32)
 
-    with mock.patch.dict(peers.PEERS, priorseg=carry), mock.patch.object("read_image", read_raw):
+    with mock.patch.dict(peers.PEERS, priorseg=carry), mock.patch.object(peers, "read_image", read_raw):
         row = run_peer("priorseg", case, atlas_table, label)
     began, found = clock(), results[0]
     _ = found.moving_to_fixed

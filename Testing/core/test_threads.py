@@ -1,9 +1,13 @@
 import sys
 
+import numpy as np
 import pytest
+import SimpleITK as sitk
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from priorseg.core.threads import _pools, one_blas_thread, wheel_pools
+import priorseg
+from priorseg.core.threads import _pools, one_blas_thread, shared_out, wheel_pools
+from priorseg.organ.phantom import pelvic_phantom
 
 
 def threads():
@@ -36,3 +40,24 @@ def test_the_wheels_threads_are_held_without_threadpoolctl_as_in_slicer(monkeypa
             assert threads() == {1}
         assert threads() == {2}
     _pools.cache_clear()
+
+
+def test_shared_work_keeps_its_order_may_nest_and_hands_on_an_error():
+    def squares(count):
+        return sum(shared_out(lambda n: n * n, range(count), 10**6))
+
+    assert shared_out(squares, range(1, 40), 10**6) == [(n - 1) * n * (2 * n - 1) // 6 for n in range(1, 40)]
+    for broken in range(4):
+        with pytest.raises(ZeroDivisionError):
+            shared_out(lambda n, broken=broken: 1 / (n - broken), range(4), 10**6)
+
+
+def test_a_registration_is_the_same_on_one_thread_and_on_two():
+    fields, before = [], sitk.ProcessObject.GetGlobalDefaultNumberOfThreads()
+    try:
+        for count in (1, 2):
+            sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(count)
+            fields.append(priorseg.register(pelvic_phantom(3).image, pelvic_phantom(1).image).deformation.field)
+    finally:
+        sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(before)
+    np.testing.assert_array_equal(*fields)

@@ -68,6 +68,36 @@ def test_a_moved_mr_is_found_in_another_contrast(fixed):
     assert overlap(found, moved(PLAN.labels), PLAN.labels, PROSTATE) > 0.92
 
 
+def test_a_cone_beam_gives_the_same_however_it_is_stored():
+    def prostate_in_plan(cone_beam):
+        found = priorseg.register(cone_beam, PLAN.image, **COARSE)
+        assert (found.status, found.contrast) == ("ok", "shaded")
+        return found.deformation.moved(Grid.of(TODAY.labels).to_world(np.argwhere(array(TODAY.labels) == PROSTATE)))
+
+    plain = as_cone_beam(TODAY.image)
+    wanted = prostate_in_plan(plain)
+    air_at_zero = sitk.Cast(sitk.Clamp(plain + 1024, lowerBound=0), sitk.sitkUInt16)
+    for stored in (air_at_zero, sitk.PermuteAxes(plain, [2, 0, 1])):
+        assert np.linalg.norm(prostate_in_plan(stored) - wanted, axis=1).mean() < 0.5
+
+
+def head(white, grey, fluid, seed):
+    """A bright scalp, a dark skull and a folded brain, in voxels of 2 mm."""
+    radius = np.linalg.norm((np.indices((64, 88, 72)).T - [32, 44, 36]) / [28, 40, 32], axis=-1).T
+    folds = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=radius.shape), 2.5)
+    brain = np.select([folds > 1.1 * folds.std(), folds > 0], [fluid, grey], white)
+    values = ndimage.gaussian_filter(np.select([radius < 0.8, radius < 0.88, radius < 1], [brain, 20, 700], 0.0), 0.6)
+    return to_image(np.abs(np.random.default_rng(seed).normal(values, 8)), Grid.upright(radius.shape, 2.0, np.zeros(3)))
+
+
+def test_two_mr_sequences_whose_outlines_agree_are_not_taken_for_one_contrast():
+    t1, t2 = head(500, 350, 100, 1), head(250, 400, 900, 2)
+    found = priorseg.register(t1, moved(t2, (6, -4, 2), 0))
+    brain = Grid.of(t1).centre + np.random.default_rng(0).uniform(-30, 30, (200, 3))
+    assert (found.status, found.contrast) == ("ok", "different")
+    assert np.linalg.norm(found.deformation.moved(brain) - brain + np.array([6, -4, 2]), axis=1).mean() < 1
+
+
 def with_agent(day):
     depth = np.linspace(150, 450, day.image.GetSize()[1])[:, None]
     return like(day.image, array(day.image) + depth * (array(day.labels) == BLADDER))
@@ -166,6 +196,6 @@ def test_the_real_cone_beam_gets_its_stomach_from_the_plan_by_either_method(shar
         return sitk.ReadImage(folder / "image.nrrd"), sitk.ReadImage(folder / "labels.nrrd") == 1
 
     (ct, drawn), (cone_beam, truth) = read("001-ct"), read("001-cbct1")
-    assert overlap(priorseg.register(cone_beam, ct), drawn, truth, 1) > 0.66  # 0.57 as the headers align them
+    assert overlap(priorseg.register(cone_beam, ct), drawn, truth, 1) > 0.7  # 0.57 as the headers align them
     found = priorseg.segment_organ(cone_beam, priorseg.train_organ([ct], [drawn]))
     assert dice(array(found.labels) > 0, array(truth) > 0) > 0.66

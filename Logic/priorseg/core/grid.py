@@ -124,6 +124,11 @@ class Grid:
         steps, starts = [k.step for k in kept], [k.start for k in kept]
         return Grid(tuple(len(k) for k in kept), self.matrix * steps, self.to_world(starts))
 
+    @property
+    def lengthwise(self) -> int:
+        """The array axis that runs most nearly from foot to head."""
+        return int(np.abs(self.axes[-1]).argmax())
+
     def resized(self, shape: tuple[int, ...]) -> Grid:
         """A grid with the same outer edges and another number of elements."""
         if tuple(shape) == self.shape:

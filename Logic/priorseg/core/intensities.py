@@ -55,7 +55,7 @@ def pockets_of(gas: Array, grid: Grid) -> Array:
     pieces = labels[gas]
     is_pocket = np.bincount(pieces, minlength=1) < min(_LARGEST_POCKET / grid.voxel_volume, 0.1 * gas.size)
     # A tight crop leaves little of the air around the patient, but that runs along one of its edges from head to foot.
-    along = np.moveaxis(labels, int(np.abs(grid.axes[-1]).argmax()), -1)
+    along = np.moveaxis(labels, grid.lengthwise, -1)
     for edge in along[np.ix_(*[[0, -1]] * (grid.ndim - 1))].reshape(-1, along.shape[-1]):
         is_pocket[np.flatnonzero(np.bincount(edge) > len(edge) / 2)] = False
     gas[gas] = is_pocket[pieces]

@@ -54,7 +54,7 @@ class Pictures:
         """The scan's axial slices through the structures, from the head down."""
         low, high = self._bounds
         grid = self.scan.grid
-        step = float(grid.spacing[np.abs(grid.axes[2]).argmax()])
+        step = float(grid.spacing[grid.lengthwise])
         step *= np.ceil((high[2] - low[2]) / step / _MOST_SLICES)
         first, last = (np.array([low[2] + _MARGIN, high[2] - _MARGIN]) - grid.origin[2]) / step
         levels = grid.origin[2] + step * np.arange(np.ceil(last - 1e-3), np.floor(first + 1e-3) - 1, -1)

@@ -75,7 +75,7 @@ def _with_its_gas(structure: Structure, scan: Image) -> Structure:
     if not structure.voxels:
         return structure
     spacing = scan.grid.spacing
-    in_plane = np.arange(3) != np.abs(scan.grid.axes[2]).argmax()
+    in_plane = np.arange(3) != scan.grid.lengthwise
     box = structure.box_with(_REACH / spacing * in_plane, scan.grid)
     inside, values = structure.within(box), scan.values[box]
     neighbours = np.pad(np.ones(np.where(in_plane, 3, 1), bool), [(int(not flat),) * 2 for flat in in_plane])

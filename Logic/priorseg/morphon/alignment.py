@@ -13,7 +13,7 @@ from priorseg.core.deformation import Deformation
 from priorseg.core.errors import InputError
 from priorseg.core.geometry import bounding_box, scale_of, transformed
 from priorseg.core.grid import Grid
-from priorseg.core.image import Image
+from priorseg.core.image import Image, Kind
 from priorseg.core.shading import DARKEST_SHADE
 from priorseg.morphon.contrast import Contrast, Pair, expected_contrast, inner_agreement, made_alike
 from priorseg.morphon.engine import Estimate, run_schedule
@@ -56,7 +56,11 @@ class Alignment:
     contrast: Contrast
     levels: list[float]
     linear: Estimate
-    has_hounsfield_units: bool
+    kinds: tuple[Kind, Kind]
+
+    @property
+    def has_hounsfield_units(self) -> bool:
+        return "other" not in self.kinds
 
     @cached_property
     def inner_agreement(self) -> float:
@@ -152,4 +156,4 @@ def _fitted(
     # Unlike scans are of one person, whose size does not change; a free scale would squeeze the body into a field.
     schedule = linear_stages(levels, PAIR_METRIC, kind, scaling=one_contrast or kind == "affine")
     linear = run_schedule(*fine, schedule, start)
-    return Alignment(*fine, coarse, contrast, levels, linear, "other" not in (fixed.kind, moving.kind))
+    return Alignment(*fine, coarse, contrast, levels, linear, (fixed.kind, moving.kind))

@@ -21,6 +21,7 @@ from priorseg.core.threads import one_blas_thread
 from priorseg.core.transforms import everywhere, to_deformation
 from priorseg.core.warping import warp_image
 from priorseg.morphon.alignment import MARGIN, Alignment, align
+from priorseg.morphon.cone_beam import run_shaded
 from priorseg.morphon.engine import Estimate, run_schedule
 from priorseg.morphon.evidence import judged, trust
 from priorseg.morphon.result import Registration
@@ -28,10 +29,7 @@ from priorseg.morphon.schedule import PAIR_METRIC, bending_stages, tension_at
 from priorseg.morphon.sliding import partly_still, run_sliding
 
 REGISTRATION_KINDS = ("rigid", "affine", "elastic")
-# The less the images share, the less their detail may bend the field.
-_STIFFER_COARSE, _STIFFER_FINE, _SHADED_TENSION = 2.0, 4.0, 0.1
-_STIFFER_UNLIKE = 8.0
-_FINE = 3.0  # mm
+_STIFFER_UNLIKE = 8.0  # the less the images share, the less their detail may bend the field
 
 
 @one_blas_thread()
@@ -105,23 +103,12 @@ def bent(aligned: Alignment, stiffness: float, progress: Progress, *, may_slide:
     """The elastic fit that follows the linear one."""
     fixed, moving, levels, linear = aligned.fixed, aligned.moving, aligned.levels, aligned.linear
     if aligned.contrast == "shaded":
-        return _bent_in_two_forms(aligned, stiffness, progress)
+        return run_shaded(aligned, stiffness, progress)
     stiffness *= _STIFFER_UNLIKE if aligned.contrast == "different" else 1
     schedule = bending_stages(levels, PAIR_METRIC, stiffness, tension=tension_at(linear.agreement))
     if may_slide and aligned.contrast == "same" and partly_still(fixed, moving, linear.deformation, levels[-2:][0]):
         return run_sliding(fixed, moving, schedule, progress)
     return run_schedule(fixed, moving, schedule, linear.deformation, progress)
-
-
-def _bent_in_two_forms(aligned: Alignment, stiffness: float, progress: Progress) -> Estimate:
-    """Gas and bone lead a supple field at the coarse levels; soft tissue then corrects it with a stiffer one."""
-    levels, found, rest = aligned.levels, aligned.linear.deformation, None
-    supple = bending_stages(levels, PAIR_METRIC, stiffness * _STIFFER_COARSE, tension=_SHADED_TENSION)
-    if coarse := [stage for stage in supple[:-1] if stage.spacing > _FINE]:
-        found = run_schedule(*aligned.coarse, coarse, found, part(progress, 0, 0.3)).deformation
-        rest = found.field
-    stiff = bending_stages(levels, PAIR_METRIC, stiffness * _STIFFER_FINE, rest, _SHADED_TENSION)
-    return run_schedule(aligned.fixed, aligned.moving, stiff[len(coarse) :], found, part(progress, 0.3, 1))
 
 
 def _within_mask(image: Image) -> Image:

@@ -39,18 +39,27 @@ class RobustDifference:
         return _weighed(comparison, mean_slopes(smooth(fixed + warped, blur)), difference, variance, self.belief)
 
 
-def streaked_difference(comparison: Comparison) -> Equations:
-    """For a moving cone beam, with the fixed image's first axis along the patient.
+@dataclass(frozen=True)
+class StreakedDifference:
+    """For a cone beam and a CT. The fixed image's `axis` runs along the patient, and its values have this `unit` in HU.
 
-    Each slice's streaks are taken out of the difference, and the slopes are those of the clean image alone.
+    Each slice's streaks are taken out of the difference, and the slopes are those of the CT alone.
     """
-    fixed = smooth(comparison.fixed.bands[0], _CONE_BEAM_BLUR)
-    difference = fixed - comparison.warped[0]
-    difference -= smooth(difference, _STREAK)
-    slopes = mean_slopes(2 * fixed - smooth(fixed, _STREAK))
-    misfit = smooth(difference**2, _STREAK)
-    typical = _typical(misfit[::2, ::2, ::2], comparison.weight)
-    return _weighed(comparison, slopes, difference, (typical + 2 * misfit) / 3)
+
+    cone_beam_is_fixed: bool = False
+    axis: int = 0
+    unit: float = 1.0
+
+    def __call__(self, comparison: Comparison) -> Equations:
+        streak, blur = (np.roll(sigmas, self.axis) for sigmas in (_STREAK, _CONE_BEAM_BLUR))
+        fixed, warped = self.unit * comparison.fixed.bands[0], self.unit * comparison.warped[0]
+        ct = smooth(warped if self.cone_beam_is_fixed else fixed, blur)
+        difference = fixed - ct if self.cone_beam_is_fixed else ct - warped
+        difference -= smooth(difference, streak)
+        slopes = mean_slopes(2 * ct - smooth(ct, streak))
+        misfit = smooth(difference**2, streak)
+        typical = _typical(misfit[::2, ::2, ::2], comparison.weight)
+        return _weighed(comparison, slopes, difference, (typical + 2 * misfit) / 3)
 
 
 def _typical(misfit: Array, weight: Array) -> float:

@@ -22,7 +22,7 @@ from priorseg.core.types import Array
 from priorseg.morphon.engine import Estimate, Stage, run_schedule
 from priorseg.morphon.equations import Equations
 from priorseg.morphon.metric import Comparison, Metric
-from priorseg.morphon.robust_difference import RobustDifference, streaked_difference
+from priorseg.morphon.robust_difference import RobustDifference, StreakedDifference
 from priorseg.morphon.spectral import GaussianProcess
 from priorseg.mrep.atoms import dot
 from priorseg.mrep.boundary import Surface
@@ -54,7 +54,7 @@ class _Following(NamedTuple):
 
 _FOLLOWING: dict[Kind, _Following] = {
     "ct": _Following(((RobustDifference(blur=0.9), 3), (RobustDifference(), 9)), noise=0.2),
-    "cone beam": _Following(((streaked_difference, 16),), noise=0.4, deviation=1.7, share=0.3),
+    "cone beam": _Following(((StreakedDifference(), 16),), noise=0.4, deviation=1.7, share=0.3),
     # Without a fixed scale, one tissue does not look the same twice.
     "other": _Following(((RobustDifference(0.9, belief=0.25), 3), (RobustDifference(belief=0.25), 9)), noise=0.2),
 }
