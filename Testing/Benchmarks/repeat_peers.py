@@ -4,7 +4,7 @@ python repeat_peers.py DATA/repeats --cone-beams CASES.csv [--elastix-pairs N] [
 
 PriorSeg gets the whole images and its defaults, and one registration carries all labels. A peer registers each label's
 box plus 25 mm, or for points the whole image, from the headers' alignment or the organs' landmarks. It tries each
-intensity window on a set's first pair and label, and keeps the best. Set OMP_NUM_THREADS=1: times are processor seconds
+intensity window on a set's first pair, and keeps the best. Set OMP_NUM_THREADS=1: times are processor seconds
 for all labels of a pair.
 """
 
@@ -85,7 +85,8 @@ def measure(name, table, labels, windows, arguments):
         count = min(len(pairs), arguments.elastix_pairs if peer == "elastix" else len(pairs))
         parts = labels or [None]
         try:
-            window = windows[np.argmax([run(peer, 0, parts[0], window)[0][0] for window in windows])]
+            tried = [np.mean([run(peer, 0, label, window)[0] for label in parts]) for window in windows]
+            window = windows[np.argmax(tried)]
             runs = [[run(peer, number, label, window) for label in parts] for number in range(count)]
         except RuntimeError as error:  # greedy refuses a stack of few slices
             print(f"  {peer} failed: {str(error).splitlines()[-1]}")
