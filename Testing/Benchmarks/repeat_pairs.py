@@ -170,13 +170,32 @@ def measure(name, cases, score):
         print(f"  trust up to {top}: {len(errors)} points, {np.mean(errors):.1f} mm")
 
 
+def measure_organs(table, stranger):
+    """`segment_organ` with a model of the first scan alone, or of a `stranger`'s CT."""
+    cases = list(pairs(table))
+    source = read_scan(stranger, {"id": "", "image": "ct.nrrd", "labels": "labels.nrrd"}) if stranger else cases[0][1]
+    for name, value in PELVIS.items():
+        model = priorseg.train_organ([source.image], [source.labels == value])
+        found = [priorseg.segment_organ(scan.image, model) for scan, _ in cases]
+        drawn = [sitk.GetArrayFromImage(scan.labels) == value for scan, _ in cases]
+        scores = np.array(list(map(dice, (sitk.GetArrayFromImage(one.labels) > 0 for one in found), drawn)))
+        flagged = np.array([one.status != "ok" for one in found])
+        passed, doubted = scores[~flagged].round(2), scores[flagged].round(2)
+        print(f"{name}: median {np.median(scores):.3f}; ok {passed}, flagged {doubted}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("repeats", type=Path)
     parser.add_argument("--cone-beams", type=Path, help="a simulated plan and its cone beams")
     parser.add_argument("--days", type=Path, help="simulated CT days")
     parser.add_argument("--sets", nargs="+")
+    parser.add_argument("--organs", action="store_true", help="run segment_organ on the cone beams instead")
+    parser.add_argument("--stranger", type=Path, help="with --organs, train on this patient's folder")
     args = parser.parse_args()
+    if args.organs:
+        measure_organs(args.cone_beams, args.stranger)
+        return
     sets = all_sets(args.repeats, args.cone_beams, args.days)
     for name in args.sets or sets:
         measure(name, *sets[name])

@@ -186,8 +186,18 @@ def test_a_pair_of_cts_is_saved_compactly_and_without_loss(tmp_path):
 def test_an_organ_is_found_in_a_cone_beam():
     model = priorseg.train_organ([PLAN.image], [PLAN.labels == BLADDER])
     found = priorseg.segment_organ(as_cone_beam(TODAY.image), model)
-    assert found.status != "failed"
+    assert found.status == "ok"
     assert dice(array(found.labels) > 0, array(TODAY.labels) == BLADDER) > 0.8
+
+
+def test_another_mans_cone_beam_is_not_ok_for_an_organ(shared):
+    (ct, labels), (other, _) = (
+        [sitk.ReadImage(shared / "data/pelvis" / man / name) for name in ("ct.nrrd", "labels.nrrd")]
+        for man in ("002", "005")
+    )
+    model = priorseg.train_organ([ct], [labels == PROSTATE])
+    assert priorseg.segment_organ(as_cone_beam(ct), model).status == "ok"
+    assert "same patient" in " ".join(priorseg.segment_organ(as_cone_beam(other), model).reasons)
 
 
 def test_the_real_cone_beam_gets_its_stomach_from_the_plan_by_either_method(shared):

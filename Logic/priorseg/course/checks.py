@@ -10,12 +10,13 @@ from priorseg.core.structures import Structure, Structures
 from priorseg.course.placing import POINTS, Placement
 from priorseg.course.roles import target_of
 from priorseg.morphon.evidence import trust
+from priorseg.organ.paths import CLEAR_IN_CONE_BEAM
 
 OUTSIDE = "It lies outside this scan."
 _UNLIKE_BONES = 0.45  # the skeleton's agreement
 _PARTLY, _MOSTLY = 0.03, 0.5  # of a structure, beyond the scan's field
 _LEAST_TRUST = {"same": 0.7, "inverted": 0.7, "shaded": 0.55, "different": 0.4}
-_LEAST_RESEMBLANCE = {"ct": 0.75, "cone beam": 0.5, "other": 0.7}
+_LEAST_RESEMBLANCE = {"ct": 0.75, "cone beam": CLEAR_IN_CONE_BEAM, "other": 0.7}
 _MOST_CORRECTION = 0.12  # organ radii between the registration's boundary and the m-rep's
 _VOLUME_FACTOR = 3.0
 

@@ -46,13 +46,16 @@ def outline_doubts(model: OrganModel, surface: Surface, match: Array, scan: Imag
     outside = areas @ np.any((indices < -1) | (indices > scan.grid.shape), axis=1)
     odd = areas @ (match > _ODD_MATCH)
     most_odd = _MOST_ODD_IF_ANONYMOUS if model.is_anonymous else _MOST_ODD
+    streaked = scan.kind == "cone beam" and model.one_patient  # it looks odd wherever the outline lies
     volume = surface.volume() / 1000
     known = [Surface(case.contour, surface.quads).volume() / 1000 for case in model.cases]
     least, most = min(known), max(known)
     usual = least / _VOLUME_FACTOR < volume < most * _VOLUME_FACTOR
     needs_ct = model.settings.modality == "ct"
     return {
-        f"The intensities along {odd:.0%} of the boundary are unlike the training cases'.": odd > most_odd,
+        f"The intensities along {odd:.0%} of the boundary are unlike the training cases'.": (
+            odd > most_odd and not streaked
+        ),
         f"{outside:.0%} of the boundary lies outside the scan, so the volume is too small.": outside > _MOST_OUTSIDE,
         f"The volume, {volume:.3g} ml, is far from the training cases' {least:.3g} to {most:.3g} ml.": not usual,
         "The model is for CT, but the scan is not in Hounsfield units.": needs_ct and scan.kind == "other",

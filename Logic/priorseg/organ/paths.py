@@ -33,7 +33,8 @@ _TISSUE_ERROR = {"ct": 0.06, "cone beam": 0.05, "other": 0.4}
 _WIDER = 2.0  # the prior's deviations for images other than CT, which show organs that contract and bend
 _MOST_DISAGREEMENT = 0.08  # organ radii between the atoms' boundary and the refined one: about a Dice of 0.88
 _LEAST_RESEMBLANCE = 0.5  # of one patient's days
-_CLEAR_IN_CONE_BEAM, _LEAST_IN_CONE_BEAM = 0.72, 0.3  # resemblances
+CLEAR_IN_CONE_BEAM, _LEAST_IN_CONE_BEAM = 0.5, 0.3  # resemblances
+_SAME_SURROUNDINGS = 0.47  # an agreement
 _DOUBTFUL_SUPPORT, _LEAST_SUPPORT = 0.47, 0.3  # the detector's mean chance
 
 
@@ -206,16 +207,13 @@ def _followed(model: OrganModel, tissue: Image, boundary: Surface) -> Refined:
     assert isinstance(model.refinement, TissueBand)
     surface, resemblance = model.refinement.follow(tissue, boundary)
     surface = _kept_near(surface, boundary, model.depth)
+    unlike = "The tissue around the organ is unlike this model's; check that the scan is of the same patient."
     if tissue.kind == "cone beam":  # streaks lower the resemblance as much as another patient would
-        doubt = "This cone beam shows too little of the organ's tissue to confirm the outline; check it."
-        return Refined(
-            surface,
-            resemblance >= _LEAST_IN_CONE_BEAM,
-            {doubt: resemblance < _CLEAR_IN_CONE_BEAM},
-            resemblance=resemblance,
-        )
-    doubt = "The tissue around the organ is unlike this model's; check that the scan is of the same patient."
-    doubts = {doubt: resemblance < least_usual(model.refinement.resemblances[1:])}
+        faint = "This cone beam shows too little of the organ's tissue to confirm the outline; check it."
+        agreement = model.template.rigid_agreement(tissue, surface.centre())
+        doubts = {faint: resemblance < CLEAR_IN_CONE_BEAM, unlike: agreement < _SAME_SURROUNDINGS}
+        return Refined(surface, resemblance >= _LEAST_IN_CONE_BEAM, doubts, resemblance=resemblance)
+    doubts = {unlike: resemblance < least_usual(model.refinement.resemblances[1:])}
     return Refined(surface, resemblance >= _LEAST_RESEMBLANCE, doubts, resemblance=resemblance)
 
 

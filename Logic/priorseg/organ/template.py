@@ -21,6 +21,7 @@ from priorseg.morphon.engine import Stage, run_schedule
 from priorseg.morphon.local_phase import LocalPhase
 from priorseg.morphon.regularisers import Elastic, affine
 from priorseg.morphon.search import Search, features
+from priorseg.morphon.skeleton import fitted_rigidly
 from priorseg.organ.inputs import CONTEXT
 
 UNSEEN = np.float32(1e-3)
@@ -93,6 +94,11 @@ class Template:
         ]
         start = Deformation.from_affine(self._near_organ.grid, homogeneous(np.eye(3), centre))
         return run_schedule(self._near_organ, image, schedule, start).deformation.moved(self.points)
+
+    def rigid_agreement(self, image: Image, centre: Array) -> float:
+        """Of the surroundings, bones and all, after a rigid fit from `centre`. Only one person's scans agree so."""
+        spacing = self.grid.spacing[0]
+        return fitted_rigidly(self.mean, image, homogeneous(np.eye(3), centre), 2 * spacing, 1.3 * spacing).agreement
 
     @cached_property
     def mean(self) -> Image:
