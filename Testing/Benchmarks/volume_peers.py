@@ -1,11 +1,11 @@
-"""`register` and trained atlases beside demons, elastix and ANTs, in one run: volume_peers.py DATA DAYS
+"""`register` beside ConvexAdam, greedy, elastix and demons, on pairs of one contrast: volume_peers.py DATA DAYS
 
 The crop, start and timer of peers.py serve every method of a pair alike; the peers get its intensity window and
-PriorSeg the raw values. DAYS holds 002-seed0/ and 005-seed0/ from simulate_days.py.
+PriorSeg the raw values. DAYS holds 002/ and 005/ from simulate_days.py.
 A slow peer runs on the first cases only, and is compared with PriorSeg on those same cases.
 Times are CPU seconds, so set OMP_NUM_THREADS, OPENBLAS_NUM_THREADS and ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS to 1;
 or, on an idle machine, leave them and pass --wall.
-Needs itk-elastix and antspyx.
+Needs itk-elastix, picsl-greedy, and convexadam with torch.
 """
 
 import argparse
@@ -27,18 +27,16 @@ from priorseg.core.measures import dice
 array = sitk.GetArrayFromImage
 # Per set, how many cases each peer gets; for the pelvis, of each patient and organ.
 PAIRS = {
-    "hippocampus": {"demons": 50, "syn-cc": 4, "elastix": 4},
-    "prostate-mr": {"demons": 8, "syn": 3, "elastix": 8},
-    "pelvis": {"demons": 8, "syn": 1, "elastix": 4},
+    "hippocampus": {"convexadam": 20, "greedy": 50, "elastix": 3, "demons": 50},
+    "prostate-mr": {"convexadam": 8, "greedy": 8, "elastix": 3, "demons": 8},
+    "pelvis": {"convexadam": 3, "greedy": 3, "elastix": 1, "demons": 3},
 }
-# Per set: the peer, its number of atlases, and its number of cases.
-VOTES = {"hippocampus": ("demons", 10, 12), "prostate-mr": ("elastix", 5, 2)}
 clock = time.process_time
 FIRST_DAY = 7  # days 8 to 15 are registered with day 1
 
 
-def run_peer(peer, case, atlas_table, label=None, window=None, atlases=1):
-    options = {"peer": peer, "atlases": atlases, "label": label, "window": window, "margin": 25}
+def run_peer(peer, case, atlas_table, label=None, window=None):
+    options = {"peer": peer, "atlases": 1, "label": label, "window": window, "margin": 25}
     mask, seconds = peers.segment(argparse.Namespace(cases=case.table, atlas_table=atlas_table, **options), case.row)
     return {"dice": dice(array(mask) > 0, peers.select(array(case.labels), label)), "seconds": seconds}
 
@@ -73,7 +71,7 @@ def pair_jobs(name, data, days):
     return [
         (place, case, case.table, [label], [-200, 250])
         for patient in ("005", "002")
-        for place, case in enumerate(read_cases(days / f"{patient}-seed0/cases.csv", FIRST_DAY + 8)[FIRST_DAY:])
+        for place, case in enumerate(read_cases(days / patient / "cases.csv", FIRST_DAY + 8)[FIRST_DAY:])
         for label in (1, 2)
     ]
 
@@ -100,35 +98,6 @@ def measure_pairs(name, data, days):
     return rows
 
 
-def measure_atlas(name, data):
-    table = data / name / "train/cases.csv"
-    training, began = read_cases(table), clock()
-    atlas = priorseg.train_atlas([case.image for case in training], [case.labels for case in training])
-    print(f"{name}: trained on {len(training)} images in {clock() - began:.0f} s")
-    (peer, atlases, count), rows = VOTES[name], []
-    for place, case in enumerate(read_cases(data / name / "test/cases.csv")):
-        row = {"priorseg": segmented(case, atlas, "sdm+elastic")}
-        row |= {kind: segmented(case, atlas, kind) for kind in ("affine", "sdm", "elastic")}
-        if place < count:
-            row[peer] = run_peer(peer, case, table, atlases=atlases)
-        rows.append(row)
-    for kind in ("affine", "sdm", "elastic", "priorseg"):
-        medians = {key: round(float(np.median([row[kind][key] for row in rows])), 3) for key in rows[0][kind]}
-        worst, flagged = min(row[kind]["dice"] for row in rows), sum(row[kind]["flagged"] for row in rows)
-        print(f"  {kind:10} {len(rows)} cases: medians {medians}, worst Dice {worst:.3f}, flagged {flagged}")
-    compare(f"{peer} x {atlases}", rows, peer)
-    return rows
-
-
-def segmented(case, atlas, regularization):
-    began = clock()
-    result = priorseg.segment_with_atlas(case.image, atlas, regularization)
-    seconds = clock() - began
-    found, truth = array(result.labels), array(case.labels)
-    row = {"dice": dice(found > 0, truth > 0), "seconds": seconds, "flagged": result.status != "ok"}
-    return row | {f"label {value}": dice(found == value, truth == value) for value in atlas.names}
-
-
 def compare(title, rows, peer):
     rows = [row for row in rows if peer in row]
     (dice_own, time_own), (dice_peer, time_peer) = (
@@ -148,7 +117,6 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("days", type=Path)
     parser.add_argument("--pairs", nargs="*", default=PAIRS, choices=PAIRS)
-    parser.add_argument("--atlases", nargs="*", default=VOTES, choices=VOTES)
     parser.add_argument("--rows", type=Path, help="a JSON file for every case's figures")
     parser.add_argument("--wall", action="store_true", help="time by the wall clock")
     parser.add_argument("--peers", nargs="*", help="run only these peers on the pairs")
@@ -159,9 +127,8 @@ def main():
     for name, counts in PAIRS.items():
         PAIRS[name] = {peer: count for peer, count in counts.items() if peer in (args.peers or counts)}
     # Loading is not timed.
-    _ = import_module("ants"), import_module("itk").ElastixRegistrationMethod, priorseg.register
+    _ = import_module("convexAdam.convex_adam_MIND"), import_module("itk").ElastixRegistrationMethod, priorseg.register
     rows = {f"{name} pairs": measure_pairs(name, data, args.days) for name in args.pairs}
-    rows |= {f"{name} atlas": measure_atlas(name, data) for name in args.atlases}
     if args.rows:
         args.rows.write_text(json.dumps(rows))
 
