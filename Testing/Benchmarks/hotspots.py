@@ -89,6 +89,10 @@ def curve(cases):
         relative.append(list(bright_peaks(result, by_region=True)))
     sensitivity, false = sensitivity_and_false_spots(boxes, [one.spots for one in found])
     print(f"{len(boxes)} scans, {sum(map(len, boxes))} boxes: sensitivity {sensitivity:.3f}, {false:.2f} false a scan")
+    learned = shipped_hot_spot_model().curve
+    strict = learned[learned[:, 2] <= 1, 0].min()
+    sensitivity, false = sensitivity_and_false_spots(boxes, [decided(spots, strict) for spots in ours])
+    print(f"at {strict:.3f}, one false spot in cross-validation: sensitivity {sensitivity:.3f}, {false:.2f} false")
     for name, marked in (("no abnormal box", False), ("abnormal boxes", True)):
         indices = np.array([one.index for one, own in zip(found, boxes, strict=True) if bool(own) == marked])
         print(f"{name}: median index {np.median(indices):.3f}, zero in {(indices == 0).sum()} of {len(indices)}")

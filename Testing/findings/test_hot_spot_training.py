@@ -11,11 +11,12 @@ import priorseg
 from priorseg.bonescan.model import shipped_model
 from priorseg.bonescan.scan import VIEWS
 from priorseg.cli.main import main
-from priorseg.findings.candidates import PLACE_FEATURES, find_candidates
-from priorseg.findings.classifier import trees_of
+from priorseg.findings.candidates import PLACE_FEATURES, Candidates, find_candidates
+from priorseg.findings.classifier import context_of, trees_of
 from priorseg.findings.model import HotSpotModel, shipped_hot_spot_model
 from priorseg.findings.network import SIDE, inputs, patches
 from priorseg.findings.normal import AtlasScan
+from priorseg.findings.training import _one_per_box
 
 
 def run(*words):
@@ -94,12 +95,26 @@ def test_a_model_trained_on_marked_scans_finds_lesions_in_another(
     assert findings.weights == "Spiers"
 
 
+def test_a_box_teaches_the_probability_once():
+    context = np.array([[1.0], [3.0], [2.0], [-4.0], [0.5]])
+    in_boxes = np.array([[1, 1, 1, 0, 0], [0, 0, 0, 0, 1], [0, 0, 0, 0, 0]], bool)
+    rows, is_lesion = _one_per_box(context, in_boxes)
+    assert (rows[:, 0].tolist(), is_lesion.tolist()) == ([3, -4, 0.5], [True, False, True])
+
+
+def test_a_lesion_elsewhere_counts_once_however_many_candidates_it_has():
+    places = np.array([[100, 100, 102, 200, 300], [50, 50, 50, 50, 50]])
+    found = Candidates(np.array([0, 1, 0, 0, 0]), places, np.zeros((5, 85)))
+    others = np.exp(context_of(found, np.array([7.0, 6, 5, 0, -7]))[:, -2])
+    assert others == pytest.approx([0.5, 0.5, 0.5, 1, 1.5], abs=0.06)
+
+
 def test_a_box_of_an_unknown_case_is_refused(tmp_path, capsys):
     (tmp_path / "cases.csv").write_text("id,anterior,posterior\n12,a.png,p.png")
-    (tmp_path / "boxes.csv").write_text("id,view,x,y,width,height\n12.0,ant,1,1,5,5")
+    (tmp_path / "boxes.csv").write_text("id,view,x,y,width,height\n13,ant,1,1,5,5")
     tables = "--cases", tmp_path / "cases.csv", "--boxes", tmp_path / "boxes.csv"
     assert run("bone", "train-hotspots", *tables, "--out", tmp_path / "own.priorseg") == 2
-    assert "no id '12.0'" in capsys.readouterr().err
+    assert "no id '13'" in capsys.readouterr().err
 
 
 def test_a_model_of_other_features_is_refused():
@@ -119,5 +134,5 @@ def test_real_lesions_are_found(shared, tmp_path):
     assert run("bone", "segment", "--cases", table, "--out", tmp_path) == 0
     scorer = [sys.executable, Path(__file__).parents[1] / "Benchmarks" / "score.py", "hotspots", table, tmp_path]
     scores = json.loads(subprocess.run(scorer, capture_output=True, check=True).stdout)
-    assert scores["sensitivity"] >= 0.75
-    assert scores["false_per_scan"] <= 2.0  # at the cross-validated threshold, which was not tuned here
+    assert scores["sensitivity"] >= 0.8
+    assert scores["false_per_scan"] <= 2.3  # the threshold aims at 2 on other scans, and was not tuned here

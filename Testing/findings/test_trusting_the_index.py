@@ -13,6 +13,7 @@ from priorseg.bonescan.display_curve import DisplayCurve
 from priorseg.bonescan.scan import BoneScan
 from priorseg.core.measures import dice
 from priorseg.findings.detection import decided
+from priorseg.findings.spots import by_lesion
 
 SPINE_AND_PELVIS = ("cervical spine", "thoracic spine", "lumbar spine", "sacrum", "ilium", "ischium and pubis")
 AXIAL = (*SPINE_AND_PELVIS, "skull", "ribs", "sternum")
@@ -247,6 +248,18 @@ def test_a_doubtful_lesion_counts_in_part_until_a_person_accepts_it(diseased):
     assert 0 <= np.diff(totals).min() <= np.diff(totals).max() < 0.03 * totals[-1]
     assert at(0.2).index.uncertainty > at(0.9).index.uncertainty
     assert at(0.2).confirmed().index.total == pytest.approx(totals[-1])
+
+
+@pytest.mark.parametrize(
+    ("chances", "listed"),
+    [((0.9, 0.2), [True, True]), ((0.9, 0.05), [True]), ((0.05, 0.9), [True, True]), ((0.05, 0.05), [False, False])],
+)
+def test_a_lesion_s_faint_shadow_is_not_listed(diseased, chances, listed):
+    bright_and_faint = by_lesion(diseased.findings.lesions)[1]
+    spots = [replace(spot, probability=chance) for spot, chance in zip(bright_and_faint, chances, strict=True)]
+    kept = decided(spots, 0.1)
+    assert [spot.accepted for spot in kept] == listed
+    assert kept[0].view == bright_and_faint[0].view
 
 
 @pytest.mark.parametrize(

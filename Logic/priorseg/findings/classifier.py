@@ -13,11 +13,13 @@ from priorseg.findings.network import Network, inputs, patches
 from priorseg.findings.normal import AtlasScan, NormalUptake
 
 _SUREST, _PLANTED_HANDICAP = 7.0, 3.0  # log odds
-_WORTH_A_LOOK = (-6.5, -5.0)  # the trees' log odds over which the networks gain their half of the say
+_WORTH_A_LOOK = (-6.5, -5.0)  # the trees' log odds over which the networks gain their say
+_NETWORKS_SAY = 0.4
 _NETWORK_BIAS = 1.5  # they saw lesions more often than they occur
 _SAME_PLACE, _ELSEWHERE = 5, 10  # elements of FINE
 _DEPTH = 5
-CONTEXT_COLUMNS = 6
+_FEWEST, _MANY = 0.05, 8.0  # lesions elsewhere, as a sum of probabilities
+CONTEXT_COLUMNS = 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +59,7 @@ class Classifier:
         """What each candidate's own surroundings say."""
         features = candidates.features
         either = np.maximum(self.marked.log_odds(features), self.planted.log_odds(features) - _PLANTED_HANDICAP)
-        say = np.interp(either, _WORTH_A_LOOK, (0, 0.5 * bool(self.networks)))
+        say = np.interp(either, _WORTH_A_LOOK, (0, _NETWORKS_SAY * bool(self.networks)))
         if (looked := say > 0).any():
             seen = inputs(*patches(scan, normal, candidates.views[looked], candidates.places[:, looked]))
             opinions = [network.log_odds(seen, features[looked, -PLACE_FEATURES:]) for network in self.networks]
@@ -66,9 +68,9 @@ class Classifier:
 
 
 def context_of(candidates: Candidates, log_odds: Array) -> Array:
-    """(n, 6): a candidate's log odds, the best behind it in the other view, the best elsewhere, both levels, and 1.
+    """(n, 7): a candidate's log odds, the best behind it and elsewhere, both views' levels, lesions elsewhere, and 1.
 
-    A doubtful spot is likelier a metastasis in a patient who has another; how bright that one is does not matter.
+    A doubtful spot is likelier a metastasis in a patient who has others; how bright those are does not matter.
     The levels tell a lesion from its faint shadow in the other view, which has the same shape.
     """
     distances = candidates.distances()
@@ -77,7 +79,9 @@ def context_of(candidates: Candidates, log_odds: Array) -> Array:
         np.where(where, log_odds, -_SUREST).max(1, initial=-_SUREST) for where in (opposite, distances > _ELSEWHERE)
     )
     levels = candidates.features[:, [LEVEL, LEVEL_BEHIND]]
-    return np.column_stack([log_odds, behind, np.minimum(elsewhere, 0), levels, np.ones(len(log_odds))])
+    leading = ~((distances <= _SAME_PLACE) & (log_odds > log_odds[:, None])).any(1)
+    others = np.log(_FEWEST + np.minimum((distances > _ELSEWHERE) @ (leading * logistic(log_odds)), _MANY))
+    return np.column_stack([log_odds, behind, np.minimum(elsewhere, 0), levels, others, np.ones(len(log_odds))])
 
 
 def logistic(log_odds: Array) -> Array:

@@ -54,19 +54,17 @@ def unexplained(spots: Sequence[HotSpot], views: dict[str, FittedView], physiolo
 
 
 def decided(spots: Sequence[HotSpot], threshold: float) -> tuple[HotSpot, ...]:
-    """Accept the lesions that reach `threshold` in either view, with their fainter spots in the other.
+    """Accept the lesions that reach `threshold` in either view. A lesion's share rises from nothing at the threshold.
 
-    A lesion's share rises from nothing at the threshold.
+    An accepted lesion keeps its fainter spot only if that reaches the threshold too; else it does not show there.
     """
-    best = {lesion: max(spot.probability or 0 for spot in own) for lesion, own in by_lesion(spots).items()}
+    lesions = by_lesion(spots)
+    best = {lesion: max(spot.probability or 0 for spot in own) for lesion, own in lesions.items()}
     sure = threshold + _SURE * (1 - threshold)
     return tuple(
-        replace(
-            spot,
-            accepted=best[spot.lesion] >= threshold and (spot.probability or 0) >= WORTH_REVIEW * threshold,
-            share=ramp(best[spot.lesion], threshold, sure),
-        )
+        replace(spot, accepted=best[spot.lesion] >= threshold, share=ramp(best[spot.lesion], threshold, sure))
         for spot in spots
+        if spot is lesions[spot.lesion][0] or not (spot.probability or 0) < threshold <= best[spot.lesion]
     )
 
 

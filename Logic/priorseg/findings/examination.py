@@ -118,9 +118,9 @@ def _hot_spots(
     chances = model.probabilities(candidates, atlas, normal)
     spots = outlined_spots(views, atlas, candidates, chances, WORTH_REVIEW * model.threshold)
     suspects = unexplained(spots, views, physiology)
-    judged = {spot.number: spot for spot in decided(suspects, model.threshold)}
+    judged = [*decided(suspects, model.threshold), *(spot for spot in spots if spot not in suspects)]
     likeliest = max([spot.probability or 0 for spot in suspects] + [WORTH_REVIEW * model.threshold / 2])
-    return [judged.get(spot.number, spot) for spot in spots], likeliest
+    return sorted(judged, key=lambda spot: spot.number), likeliest
 
 
 def _spine_over_kidneys(atlas: AtlasScan, zone: Array, disease: Array) -> float:

@@ -40,10 +40,14 @@ _THRESHOLDS = np.geomspace(0.95, 0.01, 90)
 
 @dataclass(frozen=True, eq=False)
 class _MarkedScan(Lesson):
-    """`rows` are the features and labels in its marked views: its own, then those of its disturbed copies."""
+    """`rows` are the features and labels in its marked views: its own, then those of its disturbed copies.
+
+    `in_boxes` is (boxes, candidates).
+    """
 
     rows: list[tuple[Array, Array]]
     planted: Array
+    in_boxes: Array
 
 
 @one_blas_thread()
@@ -85,19 +89,21 @@ def train_hot_spots(
         scan = AtlasScan.of(_views(scans, index, skeleton))
         versions = [scan, *(disturbed(scan, rng) for _ in range(_COPIES))]
         found = [find_candidates(version, normal, skeleton) for version in versions]
-        labels = [_in_boxes(version, own, boxes[index]) for version, own in zip(versions, found, strict=True)]
+        in_boxes = [_in_boxes(version, own, boxes[index]) for version, own in zip(versions, found, strict=True)]
+        labels = [own.any(0) for own in in_boxes]
         known = [np.isin(own.views, [VIEWS.index(view) for view in marked_views[index]]) for own in found]
         rows = [(own.features[k], is_lesion[k]) for own, is_lesion, k in zip(found, labels, known, strict=True)]
-        boxed = _in_boxes(scan, found[0], normal_spots[index] if normal_spots else [])
+        boxed = _in_boxes(scan, found[0], normal_spots[index] if normal_spots else []).any(0)
         planted = planted_features(scan, normal, skeleton, rng)
-        examples.append(_MarkedScan(replace(scan, pixels={}), found[0], known[0], labels[0], boxed, rows, planted))
+        scan = replace(scan, pixels={})
+        examples.append(_MarkedScan(scan, found[0], known[0], labels[0], boxed, rows, planted, in_boxes[0]))
     if sum(examples[index].is_lesion.any() for index in whole) < FOLDS:
         raise InputError("Too few boxes hold a hot spot; check that they count pixels from each view's top left.")
     # Scans with lesions are dealt out evenly.
     folds = np.argsort(np.argsort([-example.is_lesion.sum() for example in examples], kind="stable")) % FOLDS
     by_fold = fit_networks(examples, folds, normal, part(progress, 0.4, 0.6)) if networks else []
     contexts = _held_out_contexts(examples, folds, by_fold, normal, part(progress, 0.6 if networks else 0.4, 0.85))
-    weights = fit_context(*_joined(*((contexts[index], examples[index].is_lesion) for index in whole)))
+    weights = fit_context(*_joined(*(_one_per_box(contexts[index], examples[index].in_boxes) for index in whole)))
     spots = []
     for index in tracked(whole, part(progress, 0.85, 0.95), "Choosing the threshold"):
         views = _views(scans, index, skeleton)
@@ -169,7 +175,16 @@ def _normal_uptake(
 def _in_boxes(scan: AtlasScan, candidates: Candidates, boxes: Sequence[LesionBox]) -> Array:
     pixels = np.stack([scan.pixels[view] for view in VIEWS])
     rows, columns = pixels[candidates.views, :, candidates.places[0], candidates.places[1]].T
-    return hits(boxes, [VIEWS[view] for view in candidates.views], columns, rows).sum(0) > 0
+    return hits(boxes, [VIEWS[view] for view in candidates.views], columns, rows)
+
+
+def _one_per_box(context: Array, in_boxes: Array) -> tuple[Array, Array]:
+    """Rows and labels with only each box's likeliest candidate; the ripples in a large box are not lesions too."""
+    is_lesion = in_boxes.any(0)
+    kept = ~is_lesion
+    for own in in_boxes[in_boxes.any(1)]:
+        kept[np.where(own, context[:, 0], -np.inf).argmax()] = True
+    return context[kept], is_lesion[kept]
 
 
 def _held_out_contexts(
