@@ -49,7 +49,8 @@ def scaled(views, factor, rng):
 
 def within(ratios):
     near = np.abs(np.subtract(ratios, 1)) <= 0.2
-    return f"median {np.median(ratios):.2f} of the expected, {near.sum()} of {len(near)} within 20%"
+    others = "".join(f"; normal scan {k + 1} has {ratios[k]:.2f}" for k in np.flatnonzero(~near))
+    return f"median {np.median(ratios):.2f} of the expected, {near.sum()} of {len(near)} within 20%{others}"
 
 
 def regions(cases):

@@ -28,9 +28,11 @@ from priorseg.findings.boxes import LesionBox, sensitivity_and_false_spots
 from priorseg.findings.candidates import find_candidates
 from priorseg.findings.detection import decided, outlined_spots, unexplained
 from priorseg.findings.levels import ratios as log_ratios
+from priorseg.findings.levels import zones
 from priorseg.findings.model import shipped_hot_spot_model
 from priorseg.findings.normal import AtlasScan, in_shape_of
 from priorseg.findings.physiology import Physiology
+from priorseg.findings.prostheses import without_cold_bone
 
 FALSE_SPOTS = (0.25, 0.5, 1, 1.5, 2, 3, 4, 6)
 PIXEL = 2.4  # mm, assumed
@@ -58,11 +60,12 @@ def segment(views):
 
 def every_spot(findings):
     """The spots down to a probability that no threshold would use."""
-    model, skeleton, scan = shipped_hot_spot_model(), shipped_model(), AtlasScan.of(findings.views)
+    model, skeleton, views = shipped_hot_spot_model(), shipped_model(), findings.views
     normal = in_shape_of(skeleton.mean, model.normal)
+    scan, ratio = without_cold_bone(AtlasScan.of(views), log_ratios(views, normal), zones(skeleton), normal)
     candidates = find_candidates(scan, normal, skeleton)
-    spots = outlined_spots(findings.views, scan, candidates, model.probabilities(candidates, scan, normal), 0.01)
-    return unexplained(spots, findings.views, Physiology.of(findings.views, log_ratios(findings.views, model.normal)))
+    spots = outlined_spots(views, scan, candidates, model.probabilities(candidates, scan, normal), 0.01)
+    return unexplained(spots, views, Physiology.of(views, ratio))
 
 
 def bright_peaks(result, by_region):

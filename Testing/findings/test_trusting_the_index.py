@@ -63,6 +63,20 @@ def test_a_cold_bone_makes_no_other_seem_diseased(patient, bones):
     assert patient.segment(views).findings.index.total < 0.3
 
 
+@pytest.mark.parametrize("name", ["64", "67"])
+def test_the_hip_opposite_a_prosthesis_is_no_lesion(shared, name):
+    scan = priorseg.read_bone_scan(*(shared / f"data/bone/train/{name}_{view}.jpg" for view in ("ant", "post")))
+    before = priorseg.segment_bone_scan(scan)
+    hip = [r.label for r in before.regions if r.name in ("left proximal femur", "left ischium and pubis")]
+    views = []
+    for view in before.views.values():
+        cold = ndimage.gaussian_filter(0.9 * ndimage.maximum_filter(np.isin(view.region_labels, hip), 17), 3)
+        kept = np.random.default_rng(0).binomial(sitk.GetArrayFromImage(view.image).astype(int), 1 - cold)
+        views.append(sitk.GetImageFromArray(kept.astype(np.uint8)))
+    after = priorseg.segment_bone_scan(BoneScan(*views))
+    assert after.findings.index.total == pytest.approx(before.findings.index.total, abs=0.15)
+
+
 def test_bright_knees_do_not_hide_diffuse_disease(patient):
     views = brightened(patient, patient.mask(*AXIAL, "distal femur"), 2.5)
     assert patient.segment(views).findings.index.total > 0.8 * 47.2

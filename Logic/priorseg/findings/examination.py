@@ -18,6 +18,7 @@ from priorseg.findings.levels import MARROW, ZONES, contrast, in_zones, of_both_
 from priorseg.findings.model import HotSpotModel, shipped_hot_spot_model
 from priorseg.findings.normal import COARSE, AtlasScan, in_shape_of
 from priorseg.findings.physiology import Physiology
+from priorseg.findings.prostheses import without_cold_bone
 from priorseg.findings.review import Findings
 from priorseg.findings.spots import HotSpot, ramp
 
@@ -60,9 +61,10 @@ def _doubted(findings: Findings, reason: str) -> Findings:
 
 def _examined(scan: BoneScan, views: dict[str, FittedView], verdict: Verdict, model: HotSpotModel) -> Findings:
     skeleton = next(iter(views.values())).model
-    atlas, zone = AtlasScan.of(views), zones(skeleton)
+    zone = zones(skeleton)
     reference = model if model.levels else shipped_hot_spot_model()
-    ratio = ratios(views, in_shape_of(skeleton.mean, reference.normal))
+    normal = in_shape_of(skeleton.mean, reference.normal)
+    atlas, ratio = without_cold_bone(AtlasScan.of(views), ratios(views, normal), zone, normal)
     physiology = Physiology.of(views, ratio)
 
     spots, likeliest = _hot_spots(views, atlas, physiology, model)
