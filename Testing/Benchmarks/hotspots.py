@@ -28,9 +28,11 @@ from priorseg.findings.boxes import LesionBox, sensitivity_and_false_spots
 from priorseg.findings.candidates import find_candidates
 from priorseg.findings.detection import decided, outlined_spots, unexplained
 from priorseg.findings.levels import ratios as log_ratios
+from priorseg.findings.levels import zones
 from priorseg.findings.model import shipped_hot_spot_model
 from priorseg.findings.normal import AtlasScan, in_shape_of
 from priorseg.findings.physiology import Physiology
+from priorseg.findings.prostheses import without_cold_bone
 
 FALSE_SPOTS = (0.25, 0.5, 1, 1.5, 2, 3, 4, 6)
 PIXEL = 2.4  # mm, assumed
@@ -58,11 +60,12 @@ def segment(views):
 
 def every_spot(findings):
     """The spots down to a probability that no threshold would use."""
-    model, skeleton, scan = shipped_hot_spot_model(), shipped_model(), AtlasScan.of(findings.views)
+    model, skeleton, views = shipped_hot_spot_model(), shipped_model(), findings.views
     normal = in_shape_of(skeleton.mean, model.normal)
+    scan, ratio = without_cold_bone(AtlasScan.of(views), log_ratios(views, normal), zones(skeleton), normal)
     candidates = find_candidates(scan, normal, skeleton)
-    spots = outlined_spots(findings.views, scan, candidates, model.probabilities(candidates, scan, normal), 0.01)
-    return unexplained(spots, findings.views, Physiology.of(findings.views, log_ratios(findings.views, model.normal)))
+    spots = outlined_spots(views, scan, candidates, model.probabilities(candidates, scan, normal), 0.01)
+    return unexplained(spots, views, Physiology.of(views, ratio))
 
 
 def bright_peaks(result, by_region):
@@ -89,6 +92,10 @@ def curve(cases):
         relative.append(list(bright_peaks(result, by_region=True)))
     sensitivity, false = sensitivity_and_false_spots(boxes, [one.spots for one in found])
     print(f"{len(boxes)} scans, {sum(map(len, boxes))} boxes: sensitivity {sensitivity:.3f}, {false:.2f} false a scan")
+    learned = shipped_hot_spot_model().curve
+    strict = learned[learned[:, 2] <= 1, 0].min()
+    sensitivity, false = sensitivity_and_false_spots(boxes, [decided(spots, strict) for spots in ours])
+    print(f"at {strict:.3f}, one false spot in cross-validation: sensitivity {sensitivity:.3f}, {false:.2f} false")
     for name, marked in (("no abnormal box", False), ("abnormal boxes", True)):
         indices = np.array([one.index for one, own in zip(found, boxes, strict=True) if bool(own) == marked])
         print(f"{name}: median index {np.median(indices):.3f}, zero in {(indices == 0).sum()} of {len(indices)}")

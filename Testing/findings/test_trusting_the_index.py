@@ -13,6 +13,7 @@ from priorseg.bonescan.display_curve import DisplayCurve
 from priorseg.bonescan.scan import BoneScan
 from priorseg.core.measures import dice
 from priorseg.findings.detection import decided
+from priorseg.findings.spots import by_lesion
 
 SPINE_AND_PELVIS = ("cervical spine", "thoracic spine", "lumbar spine", "sacrum", "ilium", "ischium and pubis")
 AXIAL = (*SPINE_AND_PELVIS, "skull", "ribs", "sternum")
@@ -60,6 +61,20 @@ def test_a_cold_bone_makes_no_other_seem_diseased(patient, bones):
     cold = ndimage.gaussian_filter(ndimage.binary_dilation(patient.mask(*bones), np.ones((1, 9, 9))) * 0.85, (0, 3, 3))
     views = np.random.default_rng(0).binomial(patient.views.astype(int), 1 - cold).astype(np.float32)
     assert patient.segment(views).findings.index.total < 0.3
+
+
+@pytest.mark.parametrize("name", ["64", "67"])
+def test_the_hip_opposite_a_prosthesis_is_no_lesion(shared, name):
+    scan = priorseg.read_bone_scan(*(shared / f"data/bone/train/{name}_{view}.jpg" for view in ("ant", "post")))
+    before = priorseg.segment_bone_scan(scan)
+    hip = [r.label for r in before.regions if r.name in ("left proximal femur", "left ischium and pubis")]
+    views = []
+    for view in before.views.values():
+        cold = ndimage.gaussian_filter(0.9 * ndimage.maximum_filter(np.isin(view.region_labels, hip), 17), 3)
+        kept = np.random.default_rng(0).binomial(sitk.GetArrayFromImage(view.image).astype(int), 1 - cold)
+        views.append(sitk.GetImageFromArray(kept.astype(np.uint8)))
+    after = priorseg.segment_bone_scan(BoneScan(*views))
+    assert after.findings.index.total == pytest.approx(before.findings.index.total, abs=0.15)
 
 
 def test_bright_knees_do_not_hide_diffuse_disease(patient):
@@ -247,6 +262,18 @@ def test_a_doubtful_lesion_counts_in_part_until_a_person_accepts_it(diseased):
     assert 0 <= np.diff(totals).min() <= np.diff(totals).max() < 0.03 * totals[-1]
     assert at(0.2).index.uncertainty > at(0.9).index.uncertainty
     assert at(0.2).confirmed().index.total == pytest.approx(totals[-1])
+
+
+@pytest.mark.parametrize(
+    ("chances", "listed"),
+    [((0.9, 0.2), [True, True]), ((0.9, 0.05), [True]), ((0.05, 0.9), [True, True]), ((0.05, 0.05), [False, False])],
+)
+def test_a_lesion_s_faint_shadow_is_not_listed(diseased, chances, listed):
+    bright_and_faint = by_lesion(diseased.findings.lesions)[1]
+    spots = [replace(spot, probability=chance) for spot, chance in zip(bright_and_faint, chances, strict=True)]
+    kept = decided(spots, 0.1)
+    assert [spot.accepted for spot in kept] == listed
+    assert kept[0].view == bright_and_faint[0].view
 
 
 @pytest.mark.parametrize(
