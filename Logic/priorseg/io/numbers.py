@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+WITH_COMMA = re.compile(r"-?\d+,\d+")
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")  # 1.020 may be a thousand and twenty
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,' ])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
 
@@ -38,11 +39,11 @@ def parsed_number(text: str, marks: str) -> float:
     return value
 
 
-def as_in_a_workbook(text: str, separator: str) -> str:
+def as_in_a_workbook(text: str, *, decimal_commas: bool = False) -> str:
     """A cell that is kept as text, but may be a number: 12.0, as pandas writes it, is 12, and 4,5 is 4.5."""
     if whole := re.fullmatch(r"(-?\d+)[.,]00?", text):
         return whole[1]
-    has_decimal_comma = separator != "," and re.fullmatch(r"-?\d+,\d+", text) and not _EITHER_WAY.fullmatch(text)
+    has_decimal_comma = decimal_commas and WITH_COMMA.fullmatch(text) and not _EITHER_WAY.fullmatch(text)
     return text.replace(",", ".") if has_decimal_comma else text
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from priorseg.core.errors import InputError
 from priorseg.core.types import FilePath
 from priorseg.io.files import existing, read_start
-from priorseg.io.numbers import as_in_a_workbook, decimal_marks, parsed_number
+from priorseg.io.numbers import WITH_COMMA, as_in_a_workbook, decimal_marks, parsed_number
 from priorseg.io.text import decoded
 
 _SEPARATORS = ",;\t"
@@ -122,6 +122,9 @@ def _rows(path: FilePath, names: list[str], written: list[str], lines: _Lines, s
             raise InputError(f"{path} has two columns named {name}; remove or rename one.")
     while len(lines) > 1 and _is_total(lines[-1][1]):
         lines = lines[:-1]
+    # Between commas, a quoted 1,2 may be a list, unless the columns that we know have decimal commas too.
+    ours = (cell for _, cells in lines for name, cell in zip(names, cells, strict=False) if name not in ("", "id"))
+    commas = separator != "," or any(map(WITH_COMMA.fullmatch, ours))
     rows = []
     for number, cells in lines:
         place = f"{path}, line {number}"
@@ -129,14 +132,14 @@ def _rows(path: FilePath, names: list[str], written: list[str], lines: _Lines, s
             raise InputError(f"{place} has more cells than the header; put quotes round any that holds the separator.")
         known = {name: cell for name, cell in zip(names, cells, strict=False) if cell and name}
         if "id" in known:
-            known["id"] = as_in_a_workbook(known["id"], ",")  # 1,2 stays as it is
+            known["id"] = as_in_a_workbook(known["id"])  # 1,2 stays as it is
         row = Row(place, {name: c for name, c in known.items() if name == "id" or c.casefold() not in _NOTHING})
         if any("\n" in cell for cell in row.cells.values()):
             raise InputError(f"{place} has a line break inside a cell; remove it, or close the quote before it.")
         if row.cells:
             others = zip(written, names, [*cells, *[""] * len(names)], strict=False)
             kept = {
-                title: as_in_a_workbook(cell, separator) * (cell.casefold() not in _NOTHING)
+                title: as_in_a_workbook(cell, decimal_commas=commas) * (cell.casefold() not in _NOTHING)
                 for title, name, cell in others
                 if title and not name
             }
