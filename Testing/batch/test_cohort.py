@@ -65,7 +65,7 @@ def study(made, tmp_path):
 def table(made, tmp_path):
     def write(header, *lines):
         text = [header, *(line.replace("@", f"{made}/input/") for line in lines)]
-        (tmp_path / "cases.csv").write_text("\n".join(text))
+        (tmp_path / "cases.csv").write_text("\n".join(text), "utf-8")
         return tmp_path / "cases.csv"
 
     return write
