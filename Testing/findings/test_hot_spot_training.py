@@ -96,10 +96,10 @@ def test_a_model_trained_on_marked_scans_finds_lesions_in_another(
 
 def test_a_box_of_an_unknown_case_is_refused(tmp_path, capsys):
     (tmp_path / "cases.csv").write_text("id,anterior,posterior\n12,a.png,p.png")
-    (tmp_path / "boxes.csv").write_text("id,view,x,y,width,height\n12.0,ant,1,1,5,5")
+    (tmp_path / "boxes.csv").write_text("id,view,x,y,width,height\n012,ant,1,1,5,5")
     tables = "--cases", tmp_path / "cases.csv", "--boxes", tmp_path / "boxes.csv"
     assert run("bone", "train-hotspots", *tables, "--out", tmp_path / "own.priorseg") == 2
-    assert "no id '12.0'" in capsys.readouterr().err
+    assert "no id '012'" in capsys.readouterr().err
 
 
 def test_a_model_of_other_features_is_refused():
