@@ -111,10 +111,10 @@ def test_a_lesion_elsewhere_counts_once_however_many_candidates_it_has():
 
 def test_a_box_of_an_unknown_case_is_refused(tmp_path, capsys):
     (tmp_path / "cases.csv").write_text("id,anterior,posterior\n12,a.png,p.png")
-    (tmp_path / "boxes.csv").write_text("id,view,x,y,width,height\n13,ant,1,1,5,5")
+    (tmp_path / "boxes.csv").write_text("id,view,x,y,width,height\n012,ant,1,1,5,5")
     tables = "--cases", tmp_path / "cases.csv", "--boxes", tmp_path / "boxes.csv"
     assert run("bone", "train-hotspots", *tables, "--out", tmp_path / "own.priorseg") == 2
-    assert "no id '13'" in capsys.readouterr().err
+    assert "no id '012'" in capsys.readouterr().err
 
 
 def test_a_model_of_other_features_is_refused():
