@@ -82,6 +82,14 @@ def test_a_ball_is_carried_to_where_its_centre_goes(seed):
     assert found.voxels * target.voxel_volume == pytest.approx(4 / 3 * np.pi * radius**3, rel=0.07)
 
 
+def test_a_structure_that_the_planning_scan_cuts_off_is_remarked_on(days, today):
+    (plan, drawn), (scan, _) = days[:2]
+    short = plan[:, :, :-8]
+    day = priorseg.start_course(short, drawn.only([2, 3, 6]).on(Grid.of(short))).segment(scan)
+    cut = [[name for name, own in one.verdicts.items() if "cut it off" in str(own.remarks)] for one in (day, today)]
+    assert cut == [["rectum"], []]
+
+
 def test_another_patient_is_refused(course, days):
     stranger = pelvic_phantom(2, patient=1).image
     for job in (course.segment, lambda scan: course.with_day(scan, days[1][1])):

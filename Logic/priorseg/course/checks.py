@@ -18,6 +18,7 @@ _LEAST_TRUST = {"same": 0.7, "inverted": 0.7, "shaded": 0.55, "different": 0.4}
 _LEAST_RESEMBLANCE = {"ct": 0.75, "cone beam": 0.5, "other": 0.7}
 _MOST_CORRECTION = 0.12  # organ radii between the registration's boundary and the m-rep's
 _VOLUME_FACTOR = 3.0
+_PAST_CUT = 15.0  # mm that a day must show beyond the planning scan: more than a set-up shifts it
 
 
 def verdicts_of(placement: Placement, found: Structures) -> dict[str, Verdict]:
@@ -68,8 +69,26 @@ def _verdict(placement: Placement, planned: Structure, today: Structure, trusted
         OUTSIDE: planned.voxels and unseen > 0.5 and not today.voxels,
         "It is too small for this scan's voxels.": planned.voxels and unseen <= 0.5 and not today.voxels,
     }
-    remarks = {beyond: unseen > _PARTLY and should_show and not doubts[beyond]}
+    remarks = {
+        beyond: unseen > _PARTLY and should_show and not doubts[beyond],
+        "The planning scan's edge cut it off, and it ends there on this longer scan too; extend it if that matters.": (
+            should_show and _shows_past_cut(placement, planned)
+        ),
+    }
     return Verdict.of(doubts, failures=failures, remarks=remarks)
+
+
+def _shows_past_cut(placement: Placement, planned: Structure) -> bool:
+    """Whether the day's scan goes on where the structure meets an edge of the plan's."""
+    grid = placement.plan.structures.grid
+    for axis, side in enumerate(planned.box):
+        for end, meets, outward in ((0, side.start == 0, -1), (-1, side.stop == grid.shape[axis], 1)):
+            if meets and planned.voxels and len(face := np.argwhere(planned.inside.take([end], axis))):
+                face = face + np.array([one.start for one in planned.box], float)
+                face[:, axis] = range(grid.shape[axis])[end] + outward * _PAST_CUT / grid.spacing[axis]
+                if placement.registered.shows(placement.motion.to_day(grid.to_world(face))).mean() > _MOSTLY:
+                    return True
+    return False
 
 
 def _organ_doubts(placement: Placement, name: str) -> Checks:
