@@ -1,6 +1,6 @@
-"""A large bone-scan batch through the command line: start-up, throughput, memory, and resuming after kills.
+"""A bone-scan batch through the command line: start-up, throughput, memory, and resuming after kills.
 
-    python Testing/Benchmarks/batch_speed.py CASES.csv [--scans 1000]
+    python Testing/Benchmarks/batch_speed.py CASES.csv [--scans 60]
 
 The table's scans are repeated under new ids until there are enough.
 """
@@ -55,25 +55,25 @@ def run_with_kills(command, folder, count):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("cases", type=Path)
-    parser.add_argument("--scans", type=int, default=1000)
+    parser.add_argument("--scans", type=int, default=60, help="60 or more")
     arguments = parser.parse_args()
     with arguments.cases.open(newline="", encoding="utf-8-sig") as file:
         scans = [[(arguments.cases.parent / row[view]).resolve() for view in VIEWS] for row in csv.DictReader(file)]
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         for name, words in {"--help": ["--help"], "one scan": ["bone", "segment", *scans[0], "--out", "one"]}.items():
-            seconds = statistics.median(measured([*PRIORSEG, *words], scratch)[0] for _ in range(5))
-            print(f"{name}, from a new process: {seconds:.2f} s", flush=True)
-        few, many = (write_table(scans, n, scratch / f"{n}.csv") for n in (100, arguments.scans))
-        rates = []
-        for table, count, jobs in ((few, 100, 2), (many, arguments.scans, 1), (many, arguments.scans, 2)):
-            seconds, megabytes, *_ = measured(batch(table, f"{count}-{jobs}", jobs), scratch)
-            rates.append(count / seconds)
-            print(f"{count} scans, --jobs {jobs}: {rates[-1]:.1f} a second, {megabytes:.0f} MB a process", flush=True)
-        print(f"--jobs 2 is {rates[2] / rates[1]:.2f} times --jobs 1")
-        print(f"the same command again: {measured(batch(many, f'{arguments.scans}-2', 2), scratch)[0]:.1f} s")
-        run_with_kills(batch(few, scratch / "killed", 2), scratch / "killed", 100)
-        alone, killed = results(scratch / "100-2"), results(scratch / "killed")
+            seconds = statistics.median(measured([*PRIORSEG, *words], scratch).processor for _ in range(3))
+            print(f"{name}, from a new process: {seconds:.2f} processor seconds", flush=True)
+        count = arguments.scans
+        table = write_table(scans, count, scratch / "cases.csv")
+        for title, out, jobs in (("--jobs 1", "one-job", 1), ("--jobs 2", "two-jobs", 2), ("again", "two-jobs", 2)):
+            cost = measured(batch(table, out, jobs), scratch)
+            figures = (
+                f"{cost.processor:.1f} processor seconds, {cost.seconds:.1f} by the clock, {cost.megabytes:.0f} MB"
+            )
+            print(f"{count} scans, {title}: {figures}", flush=True)
+        run_with_kills(batch(table, scratch / "killed", 2), scratch / "killed", count)
+        alone, killed = results(scratch / "two-jobs"), results(scratch / "killed")
         differing = [path for path in alone.keys() | killed.keys() if alone.get(path) != killed.get(path)]
         print(f"killed {KILLS} times: {len(differing)} of {len(alone)} files differ from a run left alone")
 

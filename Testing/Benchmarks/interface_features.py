@@ -153,7 +153,7 @@ def from_python(a):
         "organ.segment": lambda: part_of(
             "labels", priorseg.segment_organ, image(a.image), priorseg.load_model(a.model[0])
         ),
-        "organ.update": lambda: partial(priorseg.load_model(a.model).with_case, *(part[0] for part in organ_cases())),
+        "organ.update": lambda: partial(priorseg.load_model(a.model).with_case, *(one[0] for one in organ_cases()[:2])),
         "organ.study": lambda: partial(priorseg.study_organ, *organ_cases()),
     }
     return calls[a.run]()

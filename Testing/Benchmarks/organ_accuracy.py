@@ -1,8 +1,7 @@
 """Dice of the organ method, by an independent scorer that reads the saved label images.
 
-organ_accuracy.py OUT --label N[,N] CASES.csv               leave one out
-organ_accuracy.py OUT --label N[,N] CASES.csv --first-day   train on the first case alone
-organ_accuracy.py OUT --label N[,N] CASES.csv --train T.csv
+organ_accuracy.py OUT CASES.csv --label N[,N]                      leave one out, as `organ study` does
+organ_accuracy.py OUT CASES.csv --label N[,N] --train T.csv [--first]   train on that table, or on its first case
 """
 
 import argparse
@@ -12,31 +11,27 @@ import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 
-import SimpleITK as sitk
-from organ_faults import uncropped
-
 from priorseg.appearance.matches import MATCHES
 from priorseg.batch.cases import read_cases
 from priorseg.batch.loading import organ_training_set
 from priorseg.core.conversion import to_image
 from priorseg.core.grid import Grid
-from priorseg.io.images import read_image
 from priorseg.io.writing import write_csv, write_image
 from priorseg.organ.segmentation import segment_organ
-from priorseg.organ.training import learn, read_examples
+from priorseg.organ.settings import OrganSettings
+from priorseg.organ.training import learn, learn_without_each, read_examples
 
 
 def folds(args, tested):
     """Pairs of a model and the numbers of the cases that it has not seen."""
     training = organ_training_set(args.train, args.label) if args.train else tested
-    examples = read_examples(*training, None)
+    examples = read_examples(*training, None)[: 1 if args.first else None]
+    whole = learn(examples, "organ", None, None)
     if args.train:
-        yield learn(examples, "organ", None, None), range(len(tested[0]))
-    elif args.first_day:
-        yield learn(examples[:1], "organ", None, None), range(1, len(examples))
+        yield whole, range(len(tested[0]))
     else:
-        for left_out in range(len(examples)):
-            yield learn(examples[:left_out] + examples[left_out + 1 :], "organ", None, None), [left_out]
+        models = learn_without_each(examples, "organ", OrganSettings(one_patient=whole.one_patient))
+        yield from ((model, [left_out]) for left_out, model in enumerate(models))
 
 
 def ways(clicks, every_match):
@@ -55,13 +50,11 @@ def main():
         parser.add_argument(name, type=Path)
     parser.add_argument("--label", required=True)
     parser.add_argument("--train", type=Path)
-    parser.add_argument("--first-day", action="store_true")
+    parser.add_argument("--first", action="store_true")
     parser.add_argument("--every-match", action="store_true")
-    parser.add_argument("--whole", type=Path, help="the uncropped CT, into which each day is also set")
     args = parser.parse_args()
     cases = read_cases(args.cases)
     images, _, landmarks, _ = tested = organ_training_set(args.cases, args.label)
-    whole = args.whole and read_image(args.whole)
     statuses, scored, fits = defaultdict(Counter), [], []
     for model, unseen in folds(args, tested):
         fits += model.fit_dice
@@ -75,12 +68,6 @@ def main():
             grid = Grid.of(image)
             # The mean shape where the last of the ways began.
             write_image(to_image(result.start.mask(grid), grid), args.out / "start" / case.id / "labels.nrrd")
-            if args.whole:
-                large, box = uncropped(image, whole, seed=number)
-                result = segment_organ(large, model)
-                found = to_image(sitk.GetArrayFromImage(result.labels)[box], grid)
-                write_image(found, args.out / "uncropped" / case.id / "labels.nrrd")
-                statuses["uncropped"][result.status] += 1
     write_csv(("id", "labels"), scored, args.out / "scored.csv")
     print(f"median fit to the masks {sorted(fits)[len(fits) // 2]:.4f}, worst {min(fits):.4f}")
     for name in ("start", *statuses):

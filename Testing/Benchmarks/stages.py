@@ -1,6 +1,6 @@
 """What each stage of the default paths adds: median Dice with it taken out.
 
-python stages.py DATA_FOLDER DAYS.csv
+python stages.py {organ,pair} DATA DAYS.csv
 """
 
 import argparse
@@ -50,10 +50,14 @@ def report(title, stages, outline, images, masks):
         print(f"{title}, without {name}: {np.median(overlaps):.3f}", flush=True)
 
 
-def measure(title, training, tested, refinement):
+def measure_organ(title, training, tested, refinement):
     images, masks = map(list, tested[:2])
     model = priorseg.train_organ(*training[:2])
     report(title, ORGAN_STAGES | refinement, lambda image: priorseg.segment_organ(image, model).labels, images, masks)
+
+
+def measure_pair(title, training, tested, _):
+    images, masks = map(list, tested[:2])
     source, drawn = training[0][0], training[1][0]
 
     def carried(image, **settings):
@@ -66,9 +70,11 @@ def measure(title, training, tested, refinement):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("path", choices=["organ", "pair"])
     parser.add_argument("data", type=Path)
     parser.add_argument("days", type=Path)
     args = parser.parse_args()
+    measure = measure_organ if args.path == "organ" else measure_pair
     for label, name in (("1", "bladder"), ("2", "prostate")):
         days = organ_training_set(args.days, label)
         earlier, later = [part[:TRAINING_DAYS] for part in days], [part[TRAINING_DAYS:] for part in days]
