@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pytest
 import slicer
@@ -7,6 +9,7 @@ from priorseg.io.notes import FRAME_OF_REFERENCE
 from priorseg.mrml import course_outputs, courses, visits
 from priorseg.mrml.results import is_accepted
 from priorseg.mrml.scene import linked
+from priorseg.mrml.stored_models import model_from
 from priorseg.mrml.volumes import image_from
 
 
@@ -26,7 +29,9 @@ def test_an_export_is_stepped_through_corrected_and_saved(scene, make, write_exp
     corrected[np.nonzero(corrected)[0].max()] = False
     slicer.util.updateSegmentBinaryLabelmapFromArray(corrected.astype(np.uint8), result, "PTV", day)
     assert courses.figures_of(result)["PTV"]["status"] == "edited"
+    outdated = weakref.ref(model_from(node, "course"))
     courses.accept(result)
+    assert outdated() is None
     assert is_accepted(result) and courses.learned_days(node) == [day.GetName()]
 
     folder = course_outputs.save_course(node, tmp_path / "out").parent / day.GetName()

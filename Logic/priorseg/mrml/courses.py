@@ -23,7 +23,7 @@ from priorseg.mrml.results import COURSE, Origin, all_results, checksums, inputs
 from priorseg.mrml.running import compute
 from priorseg.mrml.scene import Node, link, linked, new_outputs, nodes_of, require
 from priorseg.mrml.segments import add_segmentation, add_segments, structures_from, voxel_counts
-from priorseg.mrml.stored_models import MODEL_KIND, encoded, is_model_node, model_from, store_model
+from priorseg.mrml.stored_models import MODEL_KIND, encoded, is_model_node, model_from, replace_model, store_model
 from priorseg.mrml.visits import add_contoured, frame_of, reading_of
 from priorseg.mrml.volumes import Placement, add_volume, image_from, own_grid
 
@@ -231,7 +231,7 @@ def _linked_course(node: Node, course: Course, volume: Node, labels: Node, stamp
 
 
 def _update(node: Node, course: Course, text: str) -> None:
-    node.SetText(text)
+    replace_model(node, text)
     node.SetAttribute(_DAYS, json.dumps(list(course.days)))
 
 

@@ -16,7 +16,7 @@ from priorseg.mrml.results import ORGANS, Origin
 from priorseg.mrml.running import compute
 from priorseg.mrml.scene import Node, all_linked, link, linked, new_outputs
 from priorseg.mrml.segments import add_segments, check_output, mask_from, prepared_output, segment_names
-from priorseg.mrml.stored_models import encoded, is_model_node, model_from
+from priorseg.mrml.stored_models import encoded, is_model_node, model_from, replace_model
 from priorseg.mrml.surfaces import SURFACE_VIEWS, add_medial_model, add_surface, show_on_surface
 from priorseg.mrml.volumes import image_from
 from priorseg.organ.model import OrganModel
@@ -154,6 +154,6 @@ def learn_result(segmentation: Node, progress: Progress | None = None) -> list[O
     landmarks = [linked(segmentation, "landmarks"), *[None] * len(nodes)]
     models = [with_case(node, volume, segmentation, names[n], landmarks[n], progress) for n, node in enumerate(nodes)]
     for node, text in zip(nodes, compute(lambda _: list(map(encoded, models)), progress), strict=True):
-        node.SetText(text)
+        replace_model(node, text)
     segmentation.SetAttribute(LEARNED, "1")
     return models

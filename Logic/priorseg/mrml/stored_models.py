@@ -43,6 +43,12 @@ def store_model(model: Any, name: str, progress: Progress | None = None) -> Node
     return slicer.mrmlScene.AddNode(node)
 
 
+def replace_model(node: Node, text: str) -> None:
+    """Give a model's node another `encoded` model, and free the old one, which for a long course is large."""
+    node.SetText(text)
+    _decoded.cache_clear()
+
+
 def load_model_node(path: FilePath, kind: str, progress: Progress | None = None) -> Node:
     return store_model(model_from(path, kind, progress), Path(path).stem, progress)
 
