@@ -1,7 +1,7 @@
 """Run the manual's `priorseg` commands and Python examples as they are written: run_manual.py OUT [PAGE ...]
 
 Each page gets a folder with the demo's files, and stand-ins for the files and variables that it leaves to the reader.
-Commands on DATA are left out, and so is slicer-console.md, which Testing/Slicer runs. The exit status is 1 if any fails.
+It leaves out commands on DATA, and slicer-console.md, which Testing/Slicer runs. The exit status is 1 if any fails.
 """
 
 import argparse
