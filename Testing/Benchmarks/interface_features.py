@@ -188,6 +188,9 @@ def from_logic(a, organs, morphon):
         day = organs.segmentDay(scan, organs.startCourse(*contoured("plan.nrrd", a.reference)))
         return partial(organs.compareDay, day, drawn)
 
+    def atlas_studier(volumes, labels):
+        return partial(morphon.studyAtlas, volumes, segmentationNodes=labels)
+
     def bone_segmenter(number):
         views = morphon.loadBoneScan(f"scan{number}-anterior.nrrd", f"scan{number}-posterior.nrrd")
         return partial(morphon.segmentBoneScan, *views)
@@ -203,7 +206,7 @@ def from_logic(a, organs, morphon):
         "studies.bone": lambda: partial(morphon.studySkeletonFromTable, a.cases),
         "atlas.train": lambda: partial(morphon.trainAtlas, *columns(), steps=a.steps),
         "atlas.segment": lambda: partial(morphon.segmentWithAtlas, node(a.image), priorseg.load_model(a.model)),
-        "studies.atlas": lambda: partial(morphon.studyAtlas, *columns()),
+        "studies.atlas": lambda: atlas_studier(*columns()),
         "organ.train": lambda: partial(organs.train, *columns(), a.label),
         "organ.segment": lambda: partial(organs.segment, node(a.image), priorseg.load_model(a.model[0])),
         "organ.update": lambda: partial(organs.withCase, priorseg.load_model(a.model), *cases()[0]),

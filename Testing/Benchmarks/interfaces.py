@@ -61,15 +61,16 @@ def main():
     parser.add_argument("features", nargs="*", metavar="FEATURE", help=f"all, or some of: {'; '.join(FEATURES)}")
     parser.add_argument("--sizes", type=int, nargs="+", default=[1, 10])
     parser.add_argument("--keep", type=Path, help="holds the inputs, so that a second run does not make them again")
+    usable = ["Python", "command line", *["Logic"] * bool(importlib.util.find_spec("slicer"))]
+    parser.add_argument("--interfaces", nargs="+", choices=usable, default=usable)
     arguments = parser.parse_args()
-    interfaces = ["Python", "command line", *["Logic"] * bool(importlib.util.find_spec("slicer"))]
     with tempfile.TemporaryDirectory() as scratch:
         folders = {size: (arguments.keep or Path(scratch)) / str(size) for size in arguments.sizes}
         for size, folder in folders.items():
             if not folder.exists():
                 folder.mkdir(parents=True)
                 measured([*HELPER, "prepare", size], folder)
-        columns = [(interface, size) for interface in interfaces for size in arguments.sizes]
+        columns = [(interface, size) for interface in arguments.interfaces for size in arguments.sizes]
         print("| Feature |", *(f"{interface}, {size}x |" for interface, size in columns))
         print("| --- |" + " --- |" * len(columns))
         for feature in arguments.features or FEATURES:

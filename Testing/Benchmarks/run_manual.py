@@ -32,11 +32,10 @@ PREAMBLES = {
 labels = [priorseg.read_image(f"{PELVIS}/day{{n}}_labels.nrrd")[::2, ::2] % 3 for n in (1, 2, 3)]
 """,
     "batch.md": f"""
-if __name__ == "__main__":
-    day, labels = (priorseg.read_image(f"{PELVIS}/day1{{part}}.nrrd") for part in ("", "_labels"))
-    for value, name in enumerate(["bladder", "prostate"], 1):
-        priorseg.train_organ([day], [labels == value], name=name).save(f"{{name}}.priorseg")
-    open("cases.csv", "w").write("id,image\\nday5,today.nrrd\\n")
+day, labels = (priorseg.read_image(f"{PELVIS}/day1{{part}}.nrrd") for part in ("", "_labels"))
+for value, name in enumerate(["bladder", "prostate"], 1):
+    priorseg.train_organ([day], [labels == value], name=name).save(f"{{name}}.priorseg")
+open("cases.csv", "w").write("id,image\\nday5,today.nrrd\\n")
 """,
 }
 
@@ -64,8 +63,8 @@ def outcomes(page, demo, folder):
     if blocks:
         if page.name == "batch.md":  # its command's results are bone scans, and its examples' organs
             shutil.rmtree(folder / "results", ignore_errors=True)
-        (folder / "examples.py").write_text("\n".join(["import priorseg", PREAMBLES.get(page.name, ""), *blocks]))
-        yield succeeds(f"{page.name}: {len(blocks)} in Python", [sys.executable, "examples.py"], folder)
+        session = "\n".join(["import priorseg", PREAMBLES.get(page.name, ""), *blocks])  # as typed into one console
+        yield succeeds(f"{page.name}: {len(blocks)} in Python", [sys.executable, "-c", session], folder)
 
 
 def main():
