@@ -1,7 +1,8 @@
 """Dice of the organ method, by an independent scorer that reads the saved label images.
 
 organ_accuracy.py OUT CASES.csv --label N[,N]                      leave one out, as `organ study` does
-organ_accuracy.py OUT CASES.csv --label N[,N] --train T.csv [--first]   train on that table, or on its first case
+organ_accuracy.py OUT CASES.csv --label N[,N] --train T.csv
+organ_accuracy.py OUT CASES.csv --label N[,N] --first              train on the first case alone
 """
 
 import argparse
@@ -27,8 +28,8 @@ def folds(args, tested):
     training = organ_training_set(args.train, args.label) if args.train else tested
     examples = read_examples(*training, None)[: 1 if args.first else None]
     whole = learn(examples, "organ", None, None)
-    if args.train:
-        yield whole, range(len(tested[0]))
+    if args.train or args.first:
+        yield whole, range(0 if args.train else 1, len(tested[0]))
     else:
         models = learn_without_each(examples, "organ", OrganSettings(one_patient=whole.one_patient))
         yield from ((model, [left_out]) for left_out, model in enumerate(models))
