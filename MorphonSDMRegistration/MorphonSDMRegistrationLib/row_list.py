@@ -1,16 +1,14 @@
 """A table widget that shows rows by key, and rewrites only those that changed."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import qt
 
 from priorseg.gui.parts import style_table
 
-Key = TypeVar("Key")
 
-
-class RowList(Generic[Key]):
+class RowList[Key]:
     """`clicked(key)` is called when the user selects a row."""
 
     def __init__(self, table: Any, titles: Sequence[str], stretched: str, clicked: Callable[[Key], None]) -> None:

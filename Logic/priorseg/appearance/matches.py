@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from scipy import spatial
@@ -16,7 +16,7 @@ from priorseg.core.types import Array
 from priorseg.mrep.boundary import Surface
 from priorseg.mrep.prior import generic_share
 
-MatchName: TypeAlias = Literal["global", "clustered", "geometric"]
+type MatchName = Literal["global", "clustered", "geometric"]
 MATCHES: tuple[MatchName, ...] = ("global", "clustered", "geometric")
 
 _MODES = 2

@@ -1,7 +1,6 @@
 """Weighted regional intensity quantile functions (Stough et al., section 2.1), with their derivatives."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -15,7 +14,7 @@ _RAMP = 100.0  # HU over which a sample changes class
 _LEAST_SOFT = 0.02  # keeps a region without soft tissue defined
 _FRACTION_SCALE = 300.0  # makes a fraction comparable with a quantile in HU
 
-Backward: TypeAlias = Callable[[Array], Array]
+type Backward = Callable[[Array], Array]
 """Takes a cost's derivatives by a function's result to those by its `values`."""
 
 

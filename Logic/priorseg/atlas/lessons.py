@@ -55,7 +55,7 @@ def train_labeller(atlas: Atlas, lessons: Sequence[Lesson], steps: int, progress
     labeller = Labeller(untrained(atlas.votes, len(atlas.mean.bands), rng), grid, atlas.votes, _is_symmetric(atlas))
     optimiser = Muon(labeller.network)
     centres = np.argwhere(labeller.labelled > 0.2 * labeller.labelled.max())
-    order = np.concatenate([rng.permutation(len(lessons)) for _ in range(steps // len(lessons) + 1)])
+    order = np.concatenate([rng.permutation(len(lessons)) for _ in range(steps // len(lessons) + 1)]).tolist()
     for step in tracked(range(steps), progress, "Training the network"):
         case, fits = lessons[order[step]].case, lessons[order[step]].fits
         tile = _tile_near(rng.choice(centres), labeller, rng)
@@ -63,7 +63,7 @@ def train_labeller(atlas: Atlas, lessons: Sequence[Lesson], steps: int, progress
         shown = (
             (*tile[:-1], slice(grid.shape[-1] - tile[-1].stop, grid.shape[-1] - tile[-1].start)) if mirrored else tile
         )
-        fit = _disturbed(on_grid(fits[rng.integers(len(fits))], grid.cropped(shown)), radius, rng)
+        fit = _disturbed(on_grid(fits[int(rng.integers(len(fits)))], grid.cropped(shown)), radius, rng)
         bands, seen = seen_through(fit, case.image)
         truth = sample_nearest(case.labels, fit.moving_indices(case.grid, seen.shape))
         if mirrored:

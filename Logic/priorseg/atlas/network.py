@@ -10,14 +10,13 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 
 from priorseg.core.types import Array
 
-Back: TypeAlias = Callable[[Array], Array]
-Step: TypeAlias = Callable[[Array], tuple[Array, Back]]
+type Back = Callable[[Array], Array]
+type Step = Callable[[Array], tuple[Array, Back]]
 
 WIDTHS = (8, 24, 40, 48)
 """The channels at each level; a level has half the resolution of the one before."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import SimpleITK as sitk
 
@@ -40,7 +40,6 @@ if TYPE_CHECKING:
     from priorseg.io.series import Series
 
 MODEL_FILE, DAY_DOSE_FILE = "course.priorseg", "dose_on_plan.nrrd"
-Day = TypeVar("Day")
 
 
 def read_visits(source: FilePath, progress: Progress | None = None) -> Visits:
@@ -98,7 +97,7 @@ def run_course(
     return publish_course(begin, days, out, levels, part(progress, 0.03), on_day)
 
 
-class CourseRun(Generic[Day]):
+class CourseRun[Day]:
     """Where a course's days come from: files that are to be segmented, or the results in Slicer's scene."""
 
     course: Course
@@ -114,7 +113,7 @@ class CourseRun(Generic[Day]):
         write_course(self.record, folder, folder_name, levels)
 
 
-def publish_course(
+def publish_course[Day](
     begin: Callable[[Progress], CourseRun[Day]],
     days: Mapping[str, Day],
     out: FilePath,

@@ -11,7 +11,7 @@ from priorseg.batch.cases import Case
 from priorseg.batch.loading import bone_scan_of, landmarks_of
 from priorseg.batch.ownership import digest
 from priorseg.core.errors import about
-from priorseg.core.result import AnyResult, Verdict
+from priorseg.core.result import Result, Verdict
 from priorseg.core.structures import Structures
 from priorseg.core.types import FilePath
 from priorseg.io.images import read_image, read_volume
@@ -152,7 +152,9 @@ class OrganJob(Job):
         with_rtstruct(with_verdict(result, reading_verdict(image)), usable, series, folder).save(folder)
 
 
-def with_rtstruct(result: AnyResult, structures: Structures, series: "Series | None", folder: Path) -> AnyResult:
+def with_rtstruct[AnyResult: Result](
+    result: AnyResult, structures: Structures, series: "Series | None", folder: Path
+) -> AnyResult:
     """Write the structure set of a DICOM `series`. If that fails, the result says so."""
     remarks: list[str] = []
     if series and structures:

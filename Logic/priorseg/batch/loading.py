@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import SimpleITK as sitk
 
@@ -24,11 +24,10 @@ from priorseg.io.structures import read_mask, read_structures
 if TYPE_CHECKING:
     from priorseg.bonescan.scan import BoneScan
 
-Item = TypeVar("Item")
 _say_once = lru_cache(logging.getLogger(__name__).warning)  # training has no result to hold a remark, and reads often
 
 
-class Lazy(Sequence[Item]):
+class Lazy[Item](Sequence[Item]):
     """`read(case)` for each case, called whenever an item is taken."""
 
     def __init__(self, cases: Sequence[Any], read: Callable[[Any], Item]) -> None:

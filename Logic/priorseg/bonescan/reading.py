@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 import SimpleITK as sitk
 
@@ -17,7 +16,7 @@ from priorseg.core.types import FilePath
 from priorseg.io.files import check_size, existing, files_in, is_dicom, is_picture
 from priorseg.io.images import read_image_file
 
-ViewSource: TypeAlias = FilePath | sitk.Image
+type ViewSource = FilePath | sitk.Image
 _IMAGE_ENDINGS = (".nrrd", ".nii", ".nii.gz", ".mha", ".mhd")
 
 

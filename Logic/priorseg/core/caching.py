@@ -3,12 +3,10 @@
 import weakref
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from typing import Any
 
 
-def cached_per_object(function: Function) -> Function:
+def cached_per_object[Function: Callable[..., Any]](function: Function) -> Function:
     """Like `functools.cache`, but results go when the first argument does. They must not refer to it."""
     results: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
 

@@ -2,9 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
-
-Choice = TypeVar("Choice", bound=str)
 
 
 class PriorSegError(Exception):
@@ -30,7 +27,7 @@ def about(source: object) -> Iterator[None]:
         raise InputError(f"{source}: {error}") from error
 
 
-def one_of(name: str, choices: Sequence[Choice], what: str) -> Choice:
+def one_of[Choice: str](name: str, choices: Sequence[Choice], what: str) -> Choice:
     """`name`, if it is among the `choices`."""
     for choice in choices:
         if choice == name:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 import SimpleITK as sitk
@@ -16,7 +16,7 @@ from priorseg.core.planes import flat_grid, flattened
 from priorseg.core.sampling import resize, sample_linear, smooth
 from priorseg.core.types import Array, Box
 
-Kind: TypeAlias = Literal["ct", "cone beam", "other"]
+type Kind = Literal["ct", "cone beam", "other"]
 """A cone beam has Hounsfield units, but too shaded for soft tissue to keep its value. Others have no fixed scale."""
 
 AIR = -1000.0

@@ -1,12 +1,9 @@
 """Progress reporting for long calls."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias, TypeVar
 
-Progress: TypeAlias = Callable[[float, str], None]
+type Progress = Callable[[float, str], None]
 """Called with the fraction done, 0 to 1, and what is being done. It may raise to cancel."""
-
-Item = TypeVar("Item")
 
 
 def part(progress: Progress | None, start: float = 0.0, end: float = 1.0) -> Progress:
@@ -19,7 +16,7 @@ def part(progress: Progress | None, start: float = 0.0, end: float = 1.0) -> Pro
     return report
 
 
-def tracked(items: Sequence[Item], progress: Progress | None, message: str) -> Iterator[Item]:
+def tracked[Item](items: Sequence[Item], progress: Progress | None, message: str) -> Iterator[Item]:
     """Yield the items, reporting before each."""
     report = part(progress)
     for done in range(len(items)):

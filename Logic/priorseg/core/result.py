@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, Self
 
 import PIL.Image
 import SimpleITK as sitk
@@ -15,10 +15,9 @@ import SimpleITK as sitk
 from priorseg.core.planes import flat_grid
 from priorseg.core.structures import Structures
 
-Status: TypeAlias = Literal["ok", "review", "failed"]
-Checks: TypeAlias = Mapping[str, object]
+type Status = Literal["ok", "review", "failed"]
+type Checks = Mapping[str, object]
 """Sentences, each with whether it holds."""
-AnyResult = TypeVar("AnyResult", bound="Result")
 _BY_SEVERITY: tuple[Status, ...] = ("ok", "review", "failed")
 
 
@@ -87,12 +86,12 @@ class Result:
         """The figures in result.json: those `measured`, and those that follow from the result as it now stands."""
         return self.measured
 
-    def with_review(self: AnyResult, reader: str, *, accepted: bool = True, note: str = "") -> AnyResult:
+    def with_review(self, reader: str, *, accepted: bool = True, note: str = "") -> Self:
         """The result with a person's word on it, given now. `status` stays that of the checks."""
         now = datetime.now().astimezone().isoformat(timespec="seconds")
         return self.having(review=Review(reader, accepted, note, now))
 
-    def having(self: AnyResult, **values: Any) -> AnyResult:
+    def having(self, **values: Any) -> Self:
         """Like `dataclasses.replace`, but it keeps what is made on first use, and can supply that too."""
         other = copy.copy(self)
         vars(other).update(values)

@@ -14,12 +14,9 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import SimpleITK as sitk
-
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
 
 _MOST_THREADS = 4  # more would only wait for the interpreter
 _WORTH_SHARING = 200_000  # elements; fewer are done before a helper wakes
@@ -32,7 +29,7 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_parallel(work: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
+def in_parallel[Item, Outcome](work: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
     """Like `map`, on threads. The caller's thread draws the `items`, a few ahead, so they may report and cancel."""
     count = min(usable_cores(), _MOST_THREADS)
     pending: deque[Future[Outcome]] = deque()
@@ -44,7 +41,7 @@ def in_parallel(work: Callable[[Item], Outcome], items: Iterable[Item]) -> Itera
         yield from (future.result() for future in pending)
 
 
-def shared_out(work: Callable[[Item], Outcome], items: Sequence[Item], elements: int) -> list[Outcome]:
+def shared_out[Item, Outcome](work: Callable[[Item], Outcome], items: Sequence[Item], elements: int) -> list[Outcome]:
     """Like `map`, for the parts of one step on so many array `elements`, with the help of any core that is free.
 
     Nothing queues for a helper, so calls may nest. SimpleITK's number of threads limits this as well.

@@ -1,17 +1,17 @@
 """Short names for annotations."""
 
 from os import PathLike
-from typing import Any, TypeAlias
+from typing import Any
 
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-FilePath: TypeAlias = str | PathLike[str]
+type Array = NDArray[Any]
+type FilePath = str | PathLike[str]
 
 
-Box: TypeAlias = tuple[slice, ...]
+type Box = tuple[slice, ...]
 """A part of an array, one slice for each axis."""
 
 
-Colour: TypeAlias = tuple[float, float, float]
+type Colour = tuple[float, float, float]
 """Red, green and blue, from 0 to 1."""

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import TypeAlias
 
 import numpy as np
 from scipy import ndimage, spatial
@@ -15,7 +14,7 @@ from priorseg.core.structures import Structure
 from priorseg.core.types import Array
 from priorseg.core.warping import sampled_on
 
-PointMap: TypeAlias = Callable[[Array], Array]
+type PointMap = Callable[[Array], Array]
 """From world points (n, 3) to world points."""
 
 _WORKED_OUT = 40_000  # points at which the way back is followed; it is linear between them

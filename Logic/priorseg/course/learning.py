@@ -83,7 +83,7 @@ def learned_day(
 
 
 def organs_with(organs: Mapping[str, PlannedOrgan], day: LearnedDay, progress: Progress) -> dict[str, PlannedOrgan]:
-    found, detail = dict(organs), day.detail and day.detail.unpacked()
+    found, detail = dict(organs), day.detail.unpacked() if day.detail else None
     for one in tracked(day.organs.members, progress, "Learning the organs"):
         assert detail is not None
         with suppress(InputError):  # no m-rep fits it today; it still has its vote

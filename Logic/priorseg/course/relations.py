@@ -78,7 +78,7 @@ def _with_its_gas(structure: Structure, scan: Image) -> Structure:
     in_plane = np.arange(3) != scan.grid.lengthwise
     box = structure.box_with(_REACH / spacing * in_plane, scan.grid)
     inside, values = structure.within(box), scan.values[box]
-    neighbours = np.pad(np.ones(np.where(in_plane, 3, 1), bool), [(int(not flat),) * 2 for flat in in_plane])
+    neighbours = np.pad(np.ones(np.where(in_plane, 3, 1).tolist(), bool), [(int(not flat),) * 2 for flat in in_plane])
     pockets, count = ndimage.label(values < np.percentile(values[inside], 70) + _GAS, neighbours)
     held = np.bincount(pockets[inside], minlength=count + 1) / np.maximum(np.bincount(pockets.ravel()), 1)
     is_own = (held > _MOST_OF_POCKET) & (held < 1)

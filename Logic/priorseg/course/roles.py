@@ -1,7 +1,7 @@
 """How each structure of a plan moves."""
 
 import re
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from scipy import ndimage
@@ -9,7 +9,7 @@ from scipy import ndimage
 from priorseg.core.image import Image
 from priorseg.core.structures import Structure, Structures
 
-Role: TypeAlias = Literal["organ", "bone", "margin", "device", "tissue"]
+type Role = Literal["organ", "bone", "margin", "device", "tissue"]
 """An organ is placed by its m-rep, and a bone rigidly. A margin follows its target, and a device the skeleton. Any
 other structure goes where its tissue goes."""
 

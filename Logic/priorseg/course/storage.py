@@ -69,7 +69,10 @@ def restored(metadata: Metadata, arrays: Arrays) -> tuple[Plan, tuple[LearnedDay
     first = Plan(
         _read_image(metadata["overview"], section("overview", arrays)),
         structures,
-        {one.name: cast(Role, one_of(metadata["roles"][one.name], get_args(Role), "role")) for one in structures},
+        {
+            one.name: cast(Role, one_of(metadata["roles"][one.name], get_args(Role.__value__), "role"))
+            for one in structures
+        },
         organs("organs", metadata["organs"]),
     )
     days = tuple(
@@ -100,7 +103,9 @@ def _image(image: Image) -> tuple[str, Arrays]:
 
 def _read_image(kind: Kind, arrays: Mapping[str, Array]) -> Image:
     grid = Grid.from_array(arrays["grid"])
-    return Image(arrays["values"].reshape(1, *grid.shape), grid, None, one_of(kind, get_args(Kind), "kind of scan"))
+    return Image(
+        arrays["values"].reshape(1, *grid.shape), grid, None, one_of(kind, get_args(Kind.__value__), "kind of scan")
+    )
 
 
 def _packed(scan: PackedScan) -> tuple[str, Arrays]:
@@ -108,7 +113,9 @@ def _packed(scan: PackedScan) -> tuple[str, Arrays]:
 
 
 def _read_packed(kind: Kind, arrays: Mapping[str, Array]) -> PackedScan:
-    return PackedScan(arrays["content"], Grid.from_array(arrays["grid"]), one_of(kind, get_args(Kind), "kind of scan"))
+    return PackedScan(
+        arrays["content"], Grid.from_array(arrays["grid"]), one_of(kind, get_args(Kind.__value__), "kind of scan")
+    )
 
 
 def _structures(structures: Structures) -> tuple[list[Metadata], Arrays]:

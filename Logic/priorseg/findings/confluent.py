@@ -55,7 +55,9 @@ def patches(
     growing = in_zones(zone, "humerus", "femoral shaft") & ndimage.maximum_filter(inside[..., ::-1], (1, 5, 5))
     evidence = inside & telling & ~skull & ~growing & (excess > peaks - np.log(2))
     sizes = [_pieces(part)[1] for part in evidence * np.interp(plateau, _PATCH, (0, 1))]
-    diseased = sum(own.sum() - own.max() for own in sizes) / max((telling & ~skull).sum(), 1)  # one tumour is not many
+    diseased = sum(own.sum() - own.max() for own in sizes) / max(
+        int((telling & ~skull).sum()), 1
+    )  # one tumour is not many
     widespread = linear * ramp(diseased, *_WIDESPREAD)
     plateau += _AMONG_OTHERS * widespread * (telling & ~growing) - skull * _HOT_SKULL * (1 - 0.85 * widespread)
     parts = inside * ~bright_anyway * np.interp(plateau, _PATCH, (0, 1))

@@ -146,7 +146,7 @@ class Findings:
         decided = [spot for spot in self.spots if spot.accepted or spot.reviewed]
         whole = painted([self._grown(view, row, column, decided)], view, shape) > 0
         for spot in (spot for spot in self.spots if spot.view == view and spot not in decided):
-            if whole[spot.where].sum() >= _SAME_SPOT * min(len(spot.pixels), whole.sum()):
+            if whole[spot.where].sum() >= _SAME_SPOT * min(len(spot.pixels), int(whole.sum())):
                 return self.with_outline(spot.number, whole).with_decision(spot.lesion, True)
         added = self._grown(view, row, column, self.spots)
         paired = {spot.lesion for spot in self.spots if spot.view == view}

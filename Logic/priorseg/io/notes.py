@@ -5,7 +5,7 @@ from dataclasses import astuple
 
 import SimpleITK as sitk
 
-from priorseg.core.result import AnyResult, Verdict
+from priorseg.core.result import Result, Verdict
 
 FRAME_OF_REFERENCE, SERIES = "0020|0052", "0020|000e"
 REAL_SLICES = "PriorSeg_real_slices"
@@ -37,6 +37,6 @@ def verdict_in(text: str | None) -> Verdict:
     return Verdict(status, tuple(reasons), tuple(remarks))
 
 
-def with_verdict(result: AnyResult, verdict: Verdict, prefix: str = "") -> AnyResult:
+def with_verdict[AnyResult: Result](result: AnyResult, verdict: Verdict, prefix: str = "") -> AnyResult:
     """`result` with these reasons and remarks as well."""
     return result.having(verdict=Verdict.worst([("", result.verdict), (prefix, verdict)]))

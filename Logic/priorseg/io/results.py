@@ -64,7 +64,9 @@ def write_summary(folder: FilePath, verdict: Verdict, seconds: float, entries: M
 def verdict_from(entries: Mapping[str, Any]) -> Verdict:
     """From a file's VERDICT_ENTRIES. Format 1 kept remarks among the reasons."""
     reasons, remarks = tuple(entries["reasons"]), tuple(entries.get("remarks", ()))
-    if entries["status"] not in get_args(Status) or not all(isinstance(one, str) for one in reasons + remarks):
+    if entries["status"] not in get_args(Status.__value__) or not all(
+        isinstance(one, str) for one in reasons + remarks
+    ):
         raise ValueError("it is no verdict")
     return (
         Verdict("ok", (), reasons + remarks)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TypeAlias
 
 import numpy as np
 
@@ -39,7 +38,7 @@ _INVERTED = -0.2
 _UNLIKE_DETAIL = 1.3  # voxels: CT and MR share nothing finer
 _BODY_ACROSS = 300  # voxels along each axis among which the body is looked for
 
-StartOn: TypeAlias = Callable[[Grid], Deformation]
+type StartOn = Callable[[Grid], Deformation]
 """Gives the start on any part of the fixed image."""
 
 

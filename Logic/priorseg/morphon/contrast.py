@@ -1,7 +1,7 @@
 """Ways to make two images look alike, so that one metric serves every pair."""
 
 from functools import partial
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from scipy import ndimage
@@ -17,9 +17,9 @@ from priorseg.core.threads import shared_out
 from priorseg.core.types import Array
 from priorseg.morphon.metric import Comparison
 
-Contrast: TypeAlias = Literal["same", "inverted", "shaded", "different"]
+type Contrast = Literal["same", "inverted", "shaded", "different"]
 """How a pair's intensities are related: "shaded" has a cone beam in it, and "different" is like CT with MR."""
-Pair: TypeAlias = tuple[Image, Image]
+type Pair = tuple[Image, Image]
 """The fixed image and the moving one."""
 
 _GAS_AND_BONE = 500.0  # HU either side of soft tissue

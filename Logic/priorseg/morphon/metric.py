@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from priorseg.core.caching import cached_per_object
 from priorseg.core.deformation import Deformation
@@ -60,7 +59,7 @@ class Comparison:
         return cls(fixed, sample_linear(moving.bands, indices), weight)
 
 
-Metric: TypeAlias = Callable[[Comparison], Equations]
+type Metric = Callable[[Comparison], Equations]
 """Says at each element of the field how the moving image should move, and how surely.
 
 What it works out from the fixed image alone, it can keep with `cached_per_object`.

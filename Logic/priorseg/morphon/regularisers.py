@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -34,7 +33,7 @@ class State:
         return (self.certainty**2 + certainty**2) / (self.certainty + certainty + TINY)
 
 
-Regulariser: TypeAlias = Callable[[State, Equations], State]
+type Regulariser = Callable[[State, Equations], State]
 """Takes one step from what a metric says."""
 
 

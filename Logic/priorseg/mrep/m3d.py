@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from priorseg.mrep.atoms import MRep, dot, length, unit
 from priorseg.mrep.boundary import quad_areas
 from priorseg.mrep.topology import topology
 
-Block: TypeAlias = dict[str, Any]
+type Block = dict[str, Any]
 MAX_ATOMS = 400
 _MAX_BYTES = 2**23
 _LARGEST = 1e9  # of any number; products of a few stay finite

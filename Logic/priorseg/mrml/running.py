@@ -3,18 +3,16 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import TypeVar
 
 from priorseg.core.errors import Cancelled
 from priorseg.core.progress import Progress
 from priorseg.mrml.libraries import explaining_missing_library
 
-Answer = TypeVar("Answer")
 HEARTBEAT_SECONDS = 0.04
 
 
 @explaining_missing_library()
-def compute(work: Callable[[Progress | None], Answer], progress: Progress | None) -> Answer:
+def compute[Answer](work: Callable[[Progress | None], Answer], progress: Progress | None) -> Answer:
     """Return `work(report)`, which must not touch the scene or Qt.
 
     With a callback, the work goes to a thread, and `progress` gets its latest report on the calling thread many times

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any
 
 import slicer
 
 from priorseg.core.errors import InputError
 from priorseg.io.files import is_dicom
 
-Node: TypeAlias = Any
+type Node = Any
 """A vtkMRMLNode; Slicer's classes have no type stubs."""
 
 OUTPUT = "PriorSeg.Output"

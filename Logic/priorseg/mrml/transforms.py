@@ -1,7 +1,6 @@
 """SimpleITK transforms to transform nodes, and back."""
 
 from collections.abc import Iterator
-from typing import TypeAlias
 
 import numpy as np
 import SimpleITK as sitk
@@ -16,7 +15,7 @@ from priorseg.mrml.scene import Node, add_node, in_scene, require
 from priorseg.mrml.space import FLIP, fill_image, ijk_to_ras
 from priorseg.mrml.volumes import Placement
 
-_Step: TypeAlias = "Array | vtk.vtkAbstractTransform"  # a homogeneous matrix, or any transform
+type _Step = "Array | vtk.vtkAbstractTransform"  # a homogeneous matrix, or any transform
 
 
 def add_transform(

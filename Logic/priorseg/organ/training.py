@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import TypeVar
 
 import numpy as np
 import SimpleITK as sitk
@@ -28,8 +27,6 @@ from priorseg.organ.model import OrganModel, boundary_prior_of
 from priorseg.organ.settings import OrganSettings
 from priorseg.organ.template import Template
 from priorseg.organ.tissue import TissueBand
-
-Sums = TypeVar("Sums", Template, TissueBand)
 
 _PILOT_CASES = 6
 _CLEAR_LEAD = 6  # so many more strangers than others show a population, whatever the rest are
@@ -179,7 +176,7 @@ class _Draft:
         return OrganModel(name, self.settings, template, cases, Detector.learn(self.samples, mean))
 
 
-def _added_up(base: Sums, longer: Sequence[Sums], names: Sequence[str]) -> Sums:
+def _added_up[Sums: (Template, TissueBand)](base: Sums, longer: Sequence[Sums], names: Sequence[str]) -> Sums:
     """`base`, with what each of the `longer` has added to its sums of these `names`."""
     sums = {name: getattr(base, name) for name in names}
     return replace(base, **{name: own + sum(getattr(one, name) - own for one in longer) for name, own in sums.items()})

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 from priorseg.course.dose import NOT_RECALCULATED, Histogram
 from priorseg.course.record import CourseRecord, DayRecord, Entry
@@ -17,7 +16,7 @@ _SCORES = ("dice", "surface_dice", "distance_95_mm", "mean_distance_mm", "refere
 _SHIFTS = ("shift_left_mm", "shift_back_mm", "shift_up_mm")
 _COVERED = (98, 95, 50, 2)  # percent
 
-OnPlan: TypeAlias = Mapping[str, Mapping[str, Histogram]]
+type OnPlan = Mapping[str, Mapping[str, Histogram]]
 
 
 def write_course(record: CourseRecord, folder: Path, place: Callable[[str], str], levels: Sequence[float] = ()) -> None:

@@ -1,7 +1,7 @@
 """The plots of an organ study: Figs. 3 to 5 of Stough et al., and accuracy against training days."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from priorseg.organ.model import OrganModel
 from priorseg.organ.study import StudyRow
 from priorseg.report.figures import COLOURS, figure
 
-RowsByMatch: TypeAlias = Mapping[str, Sequence[StudyRow]]
+type RowsByMatch = Mapping[str, Sequence[StudyRow]]
 _MOST_CURVES = 400  # more would only darken the plot
 _MEASURES = {"mean_distance": "mean surface distance (mm)", "dice": "Dice"}
 

@@ -50,7 +50,7 @@ def synthetic_visits(seed: int, lesion_counts: Sequence[int]) -> Iterator[Array]
         lesions = np.zeros(body.shape[1:], np.float32)
         for middle in middles[:count]:
             lesions[middle] = _LESION_COUNTS
-        moved = np.roll(body + ndimage.gaussian_filter(lesions, 3), rng.integers(-6, 7, 2), (1, 2))
+        moved = np.roll(body + ndimage.gaussian_filter(lesions, 3), rng.integers(-6, 7, 2).tolist(), (1, 2))
         front, back = rng.poisson(rng.uniform(0.8, 1.2) * moved).astype(np.uint16)
         yield np.stack([front, back[:, ::-1]])
 
