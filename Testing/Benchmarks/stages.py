@@ -1,6 +1,6 @@
 """What each stage of the default paths adds: median Dice with it taken out.
 
-python stages.py {organ,pair} DATA DAYS.csv
+python stages.py {organ,pair} DATA DAYS.csv [--sets SET ...]
 """
 
 import argparse
@@ -22,6 +22,8 @@ from priorseg.organ.template import Template
 from priorseg.organ.tissue import TissueBand
 
 TRAINING_DAYS = 5
+SIMULATED = {"bladder": "1", "prostate": "2"}
+REAL = {"hippocampus": "1,2", "prostate-mr": "1"}
 
 
 def unregistered(template, image, centre):
@@ -73,17 +75,17 @@ def main():
     parser.add_argument("path", choices=["organ", "pair"])
     parser.add_argument("data", type=Path)
     parser.add_argument("days", type=Path)
+    parser.add_argument("--sets", nargs="+", choices=SIMULATED | REAL, default=SIMULATED | REAL)
     args = parser.parse_args()
     measure = measure_organ if args.path == "organ" else measure_pair
-    for label, name in (("1", "bladder"), ("2", "prostate")):
-        days = organ_training_set(args.days, label)
-        earlier, later = [part[:TRAINING_DAYS] for part in days], [part[TRAINING_DAYS:] for part in days]
-        measure(f"simulated {name}", earlier, later, ONE_PATIENT)
-    for name, label in (("hippocampus", "1,2"), ("prostate-mr", "1")):
-        training, tested = (
-            organ_training_set(args.data / name / part / "cases.csv", label) for part in ("train", "test")
-        )
-        measure(name, training, tested, POPULATION)
+    for name in args.sets:
+        if name in SIMULATED:
+            days = organ_training_set(args.days, SIMULATED[name])
+            earlier, later = [part[:TRAINING_DAYS] for part in days], [part[TRAINING_DAYS:] for part in days]
+            measure(f"simulated {name}", earlier, later, ONE_PATIENT)
+        else:
+            tables = (args.data / name / part / "cases.csv" for part in ("train", "test"))
+            measure(name, *(organ_training_set(table, REAL[name]) for table in tables), POPULATION)
 
 
 if __name__ == "__main__":
