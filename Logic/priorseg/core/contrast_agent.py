@@ -17,6 +17,11 @@ _NOISE = 30.0  # HU that may be left where the edge was guessed wrongly
 _COARSE = 3.0  # mm, at which pools are looked for
 _REACH = 9.0  # mm from a pool's core to beyond its edge
 _LEAST_POOL = 4e3  # mm³ of core
+_LEAST_DEPTH = 7.0  # mm from the middle of a core to its edge; most bones are thinner
+_MISALIGNMENT = 30.0  # mm
+
+type _Reader = Callable[[Grid, Array], Array]
+"""The other image at the marked elements of a grid; infinite where it has none."""
 
 
 def without_contrast_agent(image: Image, other: Image, to_other: Array) -> Image:
@@ -40,14 +45,24 @@ def without_contrast_agent(image: Image, other: Image, to_other: Array) -> Image
         darkest, low, bright, high, brightest = np.percentile(coarse.values[core], [5, 25, 50, 75, 98])
         if len(watery) > 0.3 * np.count_nonzero(core):
             level = float(np.median(watery))
-            if high - low < 0.5 * (bright - level) and bright - level > 50:  # bone is far less even
+            is_even = high - low < 0.5 * (bright - level) and bright - level > 50  # most bone is not
+            if is_even and _is_added(coarse, core, (bright + level) / 2, in_other):
                 image = _drained(image, coarse.grid.to_world(np.argwhere(core)), (darkest, brightest), level, in_other)
     return image
 
 
-def _drained(
-    image: Image, core: Array, span: tuple[float, float], level: float, in_other: Callable[[Grid, Array], Array]
-) -> Image:
+def _is_added(image: Image, core: Array, bright: float, in_other: _Reader) -> bool:
+    """A bone that the rough alignment misses also lies on soft tissue; but the other image has as much of it nearby."""
+    box = image.grid.box_around(image.grid.to_world(np.argwhere(core)), _MISALIGNMENT)
+    if ndimage.distance_transform_edt(np.pad(core[box], 1), image.grid.spacing).max() < _LEAST_DEPTH:
+        return False
+    here = image.values[box]
+    there = in_other(image.grid.cropped(box), np.ones(here.shape, bool))
+    surplus = (here > bright).astype(int) - (there > bright)
+    return bool(surplus[np.isfinite(there)].sum() > np.count_nonzero(core) / 2)
+
+
+def _drained(image: Image, core: Array, span: tuple[float, float], level: float, in_other: _Reader) -> Image:
     """The pool about the world points `core`, whose values have this `span`, brought to `level`; its edge by less."""
     box = image.grid.box_around(core, _REACH + _COARSE)
     grid, values = image.grid.cropped(box), image.values.astype(np.float32)
