@@ -12,7 +12,9 @@ import priorseg
 from priorseg.bonescan.display_curve import DisplayCurve
 from priorseg.bonescan.scan import BoneScan
 from priorseg.core.measures import dice
+from priorseg.findings.confluent import with_confluent
 from priorseg.findings.detection import decided
+from priorseg.findings.levels import in_zones, zones
 from priorseg.findings.spots import by_lesion
 
 SPINE_AND_PELVIS = ("cervical spine", "thoracic spine", "lumbar spine", "sacrum", "ilium", "ischium and pubis")
@@ -285,3 +287,10 @@ def test_real_hard_scans_are_named(shared, name, words, limits):
     result = priorseg.segment_bone_scan(scan)
     assert has_reason(result, words)
     assert limits[0] <= result.findings.index.total < limits[1]
+
+
+@pytest.mark.parametrize(("share", "listed"), [(0.005, False), (0.5, True)])
+def test_a_patch_that_hardly_counts_is_no_lesion(diseased, share, listed):
+    zone = zones(diseased.findings.model)
+    shares = share * in_zones(zone, "lumbar spine")
+    assert bool(with_confluent([], diseased.views, shares, np.ones(zone.shape), zone)) == listed

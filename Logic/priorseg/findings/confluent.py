@@ -140,7 +140,7 @@ def _by_region(view: FittedView, maps: Array, others: Sequence[HotSpot]) -> Iter
     labels = view.region_labels[rows, columns]
     for region in view.model.regions:
         at = rows[labels == region.label], columns[labels == region.label]
-        if region.bone in MARROW and len(at[0]) * view.pixel**2 > _ELEMENT * _SMALLEST:
+        if region.bone in MARROW and shares[at].sum() * view.pixel**2 > _ELEMENT * _SMALLEST:
             uptake, contrast = view.smoothed[at], float(np.exp(heights[at].mean()))
             y, x = (int(along[uptake.argmax()]) for along in at)
             excess = float(uptake.mean()) * (1 - 1 / contrast)

@@ -21,6 +21,7 @@ _SITES = ("lumbar spine", "right ribs", "left humerus", "left ilium")
 _PATIENTS = {"A": ((1, 12.0), (1, 9.5), (3, 31.0), (4, 58.0)), "B": ((0, 0.8),), "C": ((2, 20.0), (2, 18.5))}
 """At each visit, the number of lesions and the PSA."""
 _LESION_COUNTS = 9000
+_BRIGHTEST_TEXTURE = 0.12  # a higher bump is a faint hot spot, which nobody planted
 _BETWEEN = timedelta(weeks=12)
 
 
@@ -43,7 +44,8 @@ def synthetic_visits(seed: int, lesion_counts: Sequence[int]) -> Iterator[Array]
     front, back = (sitk.GetArrayFromImage(view).astype(np.float32) for view in scan.views.values())
     body = ndimage.gaussian_filter(np.stack([front, back[:, ::-1]]), (0, 1, 1))
     # Synthetic skeletons are all the mean one, so each person is given a texture.
-    body *= (1 + 1.2 * ndimage.gaussian_filter(rng.standard_normal(body.shape, np.float32), (0, 3, 3))).clip(0)
+    texture = 1.2 * ndimage.gaussian_filter(rng.standard_normal(body.shape, np.float32), (0, 3, 3))
+    body *= 1 + texture.clip(-1, _BRIGHTEST_TEXTURE)
     bones = [labels[0] == region.label for name in _SITES for region in REGIONS if region.name == name]
     middles = [ndimage.maximum_position(ndimage.distance_transform_cdt(bone)) for bone in bones]
     for count in lesion_counts:
