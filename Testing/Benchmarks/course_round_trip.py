@@ -2,7 +2,7 @@
 
 python course_round_trip.py DATA/pelvis/002
 
-Needs dciodvfy and plastimatch on the path, and dicompyler-core. The dose is synthetic.
+Needs dciodvfy and plastimatch on the path, and dicompyler-core with pydicom 2. The dose is synthetic.
 """
 
 import argparse
