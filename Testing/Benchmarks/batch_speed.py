@@ -34,8 +34,8 @@ def batch(table, out, jobs):
 
 
 def results(folder):
-    """Every case's files, without the timing and the record of the files that hold it."""
-    files = {p.relative_to(folder): p.read_bytes() for p in folder.glob("*/**/*") if p.name != ".priorseg-record.json"}
+    """Every case's files, without the timing and the hidden records, whose checksums cover it."""
+    files = {p.relative_to(folder): p.read_bytes() for p in folder.glob("*/**/*") if not p.name.startswith(".")}
     return {p: json.loads(b) | {"seconds": 0} if p.name == "result.json" else b for p, b in files.items()}
 
 
