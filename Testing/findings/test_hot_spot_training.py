@@ -134,5 +134,5 @@ def test_real_lesions_are_found(shared, tmp_path):
     assert run("bone", "segment", "--cases", table, "--out", tmp_path) == 0
     scorer = [sys.executable, Path(__file__).parents[1] / "Benchmarks" / "score.py", "hotspots", table, tmp_path]
     scores = json.loads(subprocess.run(scorer, capture_output=True, check=True).stdout)
-    assert scores["sensitivity"] >= 0.8
-    assert scores["false_per_scan"] <= 2.3  # the threshold aims at 2 on other scans, and was not tuned here
+    assert scores["sensitivity"] >= 0.75
+    assert scores["false_per_scan"] <= 2

@@ -174,6 +174,18 @@ def test_a_full_bladder_is_outlined_and_is_no_lesion(patient, diseased):
     assert result.findings.index.total < 0.05
 
 
+def test_a_bladder_over_the_sacrum_is_no_disease_and_a_bright_sacrum_is(patient):
+    sacrum = patient.mask("sacrum")
+    row, column = np.argwhere(sacrum[1, :, ::-1]).mean(0)
+    rows, columns = np.indices(patient.views.shape[1:])
+    urine = 200 * ndimage.gaussian_filter(1.0 * (np.hypot(rows - row - 14, columns - column) < 28), 2)
+    result = patient.segment(with_counts(patient, np.stack([urine, 0.8 * urine[:, ::-1]])))
+    assert has_reason(result, "bladder")
+    assert result.findings.index.total < 0.3
+    result = patient.segment(brightened(patient, sacrum, 4))
+    assert (result.status, result.findings.index.total) == ("ok", pytest.approx(3.1, rel=0.2))
+
+
 def test_a_kidney_is_found_where_it_lies(patient, diseased):
     def left_kidney(result):
         return sitk.GetArrayFromImage(result.views["posterior"].organs) == 3

@@ -101,6 +101,7 @@ def _examined(scan: BoneScan, views: dict[str, FittedView], verdict: Verdict, mo
         "The growth plates look open. Uptake that is alike on both sides was left out; the model is of adults.": (
             physiology.growth.any()
         ),
+        "A full bladder hides the sacrum, so the index may miss disease in the pelvis.": physiology.hides_sacrum,
         "The picture is clipped within the skeleton, which hides lesions; use the camera's own file.": (
             _clipped(views, marrow & ~physiology.glow) > _MOST_CLIPPED
         ),

@@ -18,6 +18,7 @@ from priorseg.findings.spots import HotSpot
 
 _INJECTED, _SPILT_CONTRAST = ("distal humerus", "forearm", "hand"), 3.0
 _GLOW, _RIM, _OFF_MIDLINE = 4, 6, 4  # elements of COARSE
+_OVER_SACRUM, _IN_FRONT = 0.5, 0.3  # of the sacrum's area; the logarithm of the front's excess over the back's
 _VERTEX_DEPTH, _VERTEX_HALF_WIDTH, _VERTEX_CONTRAST = 10, 12, 2.2  # elements of COARSE; times normal
 _CAP = 1.5  # width over height
 _BETWEEN_PLATES = ["femoral shaft", "ribs", "lumbar spine"]
@@ -29,7 +30,7 @@ _SAME_ON_BOTH_SIDES = 0.4  # in the logarithm
 class Physiology:
     """Masks on COARSE of this patient's `urine`, `kidneys` and `vertex`; and by view, of `growth` (empty in an adult).
 
-    The `rim` is what is left around a bladder that was erased from the picture.
+    The `rim` is what is left around a bladder that was erased from the picture. A full one `hides_sacrum`.
     """
 
     urine: Array
@@ -37,6 +38,7 @@ class Physiology:
     kidneys: Array
     vertex: Array
     growth: Array
+    hides_sacrum: bool
 
     @classmethod
     def of(cls, views: dict[str, FittedView], ratio: Array) -> Physiology:
@@ -45,7 +47,7 @@ class Physiology:
         zone, organs = zones(first.model), first.organ_fit
         assert organs
         urine, rim = (ndimage.binary_dilation(m, iterations=n) for m, n in ((organs.urine, 2), (organs.erased, _RIM)))
-        return cls(urine, rim, organs.labels > 1, _vertex(zone), _growth(ratio, zone))
+        return cls(urine, rim, organs.labels > 1, _vertex(zone), _growth(ratio, zone), _hides_sacrum(urine, ratio, zone))
 
     @property
     def glow(self) -> Array:
@@ -57,7 +59,7 @@ class Physiology:
         normal = self.growth[VIEWS.index(spot.view)]
         # A pubic lesion may touch the bladder, but lies to one side; a sacral one is brighter from behind.
         if abs(places[1].mean() - (COARSE[1] - 1) / 2) < _OFF_MIDLINE:
-            sacral = (spot.view == VIEWS[1]) & in_zones(zones(view.model)[1], "sacrum")
+            sacral = (spot.view == VIEWS[1] and not self.hides_sacrum) & in_zones(zones(view.model)[1], "sacrum")
             height, width = np.ptp(places, axis=1)
             cap = spot.contrast < _VERTEX_CONTRAST or width > _CAP * height
             normal = normal | self.rim | (self.urine & ~sacral) | (self.vertex & cap)
@@ -70,6 +72,13 @@ def _is_spilt_tracer(spot: HotSpot, view: FittedView) -> bool:
         return False
     arms = [region.label for region in view.model.regions if region.bone in _INJECTED]
     return bool(np.isin(regions_under(spot, view), [0, *arms]).mean() > 0.5)
+
+
+def _hides_sacrum(urine: Array, ratio: Array, zone: Array) -> bool:
+    """A diseased sacrum may pass for the bladder's top, but it gains most from behind, and urine from the front."""
+    sacrum = in_zones(zone[1], "sacrum")
+    in_front = (ratio[0] - ratio[1])[sacrum & urine]
+    return bool(len(in_front) > _OVER_SACRUM * sacrum.sum() and np.median(in_front) > _IN_FRONT)
 
 
 def _vertex(zone: Array) -> Array:
