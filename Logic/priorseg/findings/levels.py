@@ -34,6 +34,7 @@ _SMALLEST_ZONE = 10  # elements of COARSE
 _HEALTHY, _RAISED, _COLD, _HOT = 0.18, 0.3, 0.4, 0.7  # in the logarithm
 _BELIEVED = (-0.4, 0.35, 0.9), (-0.4, 0.35, 0)  # soft tissue's departure from what the limbs say, and how much counts
 _LEAST_SPREAD = 0.04
+_ANY_GAIN = np.kron(np.eye(2), np.ones((len(ZONES),) * 2))  # the covariance of each view's arbitrary gain
 _TRUNK, _BODY = np.s_[:, 36:150], -0.3  # of COARSE; in the logarithm
 
 
@@ -149,7 +150,7 @@ class NormalLevels:
     def expected(self, levels: Array, given: Array) -> Array:
         """(2, zones): what the zones marked in `given` (zones,) say of all."""
         known = (given & ~np.isnan(levels)).ravel()
-        covariance = self.covariance + np.kron(np.eye(2), np.ones((len(ZONES),) * 2))  # each view's gain is arbitrary
+        covariance = self.covariance + _ANY_GAIN
         weights = np.linalg.solve(covariance[np.ix_(known, known)], (levels.ravel() - self.mean)[known])
         return (self.mean + covariance[:, known] @ weights).reshape(levels.shape)
 
