@@ -64,7 +64,7 @@ def patches(
     for part, tells in zip(parts, telling, strict=True):
         pieces, areas = _pieces(part, tells)
         part *= np.interp(areas, _AREA, (widespread, 1))[pieces]
-    hidden = bright_anyway & in_zones(zone, "ischium and pubis") | physiology.hides_sacrum & in_zones(zone, "sacrum")
+    hidden = bright_anyway & in_zones(zone, "ischium and pubis") | physiology.over_sacrum & in_zones(zone, "sacrum")
     whole *= np.where(hidden, widespread, 1)
     return np.maximum(parts, inside * whole).astype(np.float32), excess
 

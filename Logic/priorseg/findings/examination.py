@@ -24,7 +24,7 @@ from priorseg.findings.spots import HotSpot, ramp
 
 _SUPERSCAN = (4.5, 7.0)  # the spine over the kidneys; 2.3 is usual
 _CONFLUENT, _DIFFUSE = 0.03, 0.25  # of the area of the MARROW bones
-_UNSURE_LEVEL, _COLDEST = 0.55, 0.1  # in the logarithm
+_UNSURE_LEVEL, _COLDEST, _SHINES_THROUGH = 0.55, 0.1, 0.25  # in the logarithm
 _HANGS_ON_CURVE = "The index hangs on the picture's display curve, which is known roughly; use the camera's own file."
 _BUILD = (0.27, -0.12)  # how far a patient's own contrast may lie above and below the atlas's, in the logarithm
 _ANY_BUILD = (0.65, 1.6)  # no linear scan has a `contrast` beyond these
@@ -77,6 +77,7 @@ def _examined(scan: BoneScan, views: dict[str, FittedView], verdict: Verdict, mo
     linear = curve.recovered
     below_the_head = np.isin(ZONES, MARROW) & ~np.isin(ZONES, ["skull", "face"])
     bright_bones = (of_both_views(levels - healthy)[below_the_head] > _UNSURE_LEVEL).any()
+    sacrum_from_behind = (levels - healthy)[1, ZONES.index("sacrum")]
     if not linear:
         healthy = np.fmax(levels, healthy - _COLDEST)  # a prosthesis must not make the other side seem bright
     shares, heights = patches(ratio, zone, levels, healthy, physiology, linear)
@@ -101,7 +102,9 @@ def _examined(scan: BoneScan, views: dict[str, FittedView], verdict: Verdict, mo
         "The growth plates look open. Uptake that is alike on both sides was left out; the model is of adults.": (
             physiology.growth.any()
         ),
-        "A full bladder hides the sacrum, so the index may miss disease in the pelvis.": physiology.hides_sacrum,
+        "A full bladder hides the sacrum, so the index may miss disease in the pelvis.": (
+            physiology.over_sacrum and sacrum_from_behind > _SHINES_THROUGH
+        ),
         "The picture is clipped within the skeleton, which hides lesions; use the camera's own file.": (
             _clipped(views, marrow & ~physiology.glow) > _MOST_CLIPPED
         ),

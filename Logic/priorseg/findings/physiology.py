@@ -30,7 +30,7 @@ _SAME_ON_BOTH_SIDES = 0.4  # in the logarithm
 class Physiology:
     """Masks on COARSE of this patient's `urine`, `kidneys` and `vertex`; and by view, of `growth` (empty in an adult).
 
-    The `rim` is what is left around a bladder that was erased from the picture. A full one `hides_sacrum`.
+    The `rim` is what is left around a bladder that was erased from the picture. A full one lies `over_sacrum`.
     """
 
     urine: Array
@@ -38,7 +38,7 @@ class Physiology:
     kidneys: Array
     vertex: Array
     growth: Array
-    hides_sacrum: bool
+    over_sacrum: bool
 
     @classmethod
     def of(cls, views: dict[str, FittedView], ratio: Array) -> Physiology:
@@ -47,7 +47,7 @@ class Physiology:
         zone, organs = zones(first.model), first.organ_fit
         assert organs
         urine, rim = (ndimage.binary_dilation(m, iterations=n) for m, n in ((organs.urine, 2), (organs.erased, _RIM)))
-        return cls(urine, rim, organs.labels > 1, _vertex(zone), _growth(ratio, zone), _hides_sacrum(urine, ratio, zone))
+        return cls(urine, rim, organs.labels > 1, _vertex(zone), _growth(ratio, zone), _over_sacrum(urine, ratio, zone))
 
     @property
     def glow(self) -> Array:
@@ -59,7 +59,7 @@ class Physiology:
         normal = self.growth[VIEWS.index(spot.view)]
         # A pubic lesion may touch the bladder, but lies to one side; a sacral one is brighter from behind.
         if abs(places[1].mean() - (COARSE[1] - 1) / 2) < _OFF_MIDLINE:
-            sacral = (spot.view == VIEWS[1] and not self.hides_sacrum) & in_zones(zones(view.model)[1], "sacrum")
+            sacral = (spot.view == VIEWS[1] and not self.over_sacrum) & in_zones(zones(view.model)[1], "sacrum")
             height, width = np.ptp(places, axis=1)
             cap = spot.contrast < _VERTEX_CONTRAST or width > _CAP * height
             normal = normal | self.rim | (self.urine & ~sacral) | (self.vertex & cap)
@@ -74,7 +74,7 @@ def _is_spilt_tracer(spot: HotSpot, view: FittedView) -> bool:
     return bool(np.isin(regions_under(spot, view), [0, *arms]).mean() > 0.5)
 
 
-def _hides_sacrum(urine: Array, ratio: Array, zone: Array) -> bool:
+def _over_sacrum(urine: Array, ratio: Array, zone: Array) -> bool:
     """A diseased sacrum may pass for the bladder's top, but it gains most from behind, and urine from the front."""
     sacrum = in_zones(zone[1], "sacrum")
     in_front = (ratio[0] - ratio[1])[sacrum & urine]
