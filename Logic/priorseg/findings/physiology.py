@@ -59,7 +59,7 @@ class Physiology:
         normal = self.growth[VIEWS.index(spot.view)]
         # A pubic lesion may touch the bladder, but lies to one side; a sacral one is brighter from behind.
         if abs(places[1].mean() - (COARSE[1] - 1) / 2) < _OFF_MIDLINE:
-            sacral = (spot.view == VIEWS[1] and not self.over_sacrum) & in_zones(zones(view.model)[1], "sacrum")
+            sacral = (spot.view == VIEWS[1]) & in_zones(zones(view.model)[1], "sacrum")
             height, width = np.ptp(places, axis=1)
             cap = spot.contrast < _VERTEX_CONTRAST or width > _CAP * height
             normal = normal | self.rim | (self.urine & ~sacral) | (self.vertex & cap)
