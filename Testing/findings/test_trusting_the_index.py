@@ -306,3 +306,13 @@ def test_a_patch_that_hardly_counts_is_no_lesion(diseased, share, listed):
     zone = zones(diseased.findings.model)
     shares = share * in_zones(zone, "lumbar spine")
     assert bool(with_confluent([], diseased.views, shares, np.ones(zone.shape), zone)) == listed
+
+
+def test_the_skirts_of_several_spots_are_not_listed_as_further_lesions(patient):
+    bones = "left ribs", "right ribs", "left ilium", "right ilium", "left scapula", "lumbar spine"
+    peaks = np.zeros(patient.views.shape[1:])
+    for site in (patient.lesion(bone, "posterior") for bone in bones):
+        peaks[site.y, site.x] = 300 * patient.views[1][site.disc].mean()
+    blurred = ndimage.gaussian_filter(peaks, 3.5)
+    found = patient.segment(patient.views + np.stack([blurred[:, ::-1], blurred])).findings
+    assert len({spot.lesion for spot in found.lesions}) == len(bones)

@@ -23,9 +23,10 @@ _PATCH, _HIGHEST = (0.75, 0.9), 1.4  # the plateau of a part of a bone
 _DARKEST, _OWN_LEVEL = 0.17, (-0.6, 0.6)  # a share of the skull, and how far its excess strays in health
 _ELEMENT = 36  # mm², of COARSE
 _AREA = (70, 130)  # elements. Smaller patches are hot spots...
-_WIDESPREAD, _SMALLEST = (0.005, 0.015), 8  # ...unless this share of the bones is diseased, which hides hot spots
+_WIDESPREAD, _SMALLEST = (0.01, 0.015), 8  # ...unless this share of the bones is diseased, which hides hot spots
 _AMONG_OTHERS, _HOT_SKULL = 0.2, 0.45  # a patch may then be this much fainter; else, in a skull, this much brighter
 _INTENSE, _SKIRT, _BEYOND = 3.3, 12.0, (0.1, 0.3)  # times normal; mm around such a spot; a patch's share beyond that
+_FAINT_SKIRT, _FOCAL = 20.0, (0.03, 0.045)  # mm around any spot, while patches cover under this share of the bones
 
 
 def patches(
@@ -55,9 +56,8 @@ def patches(
     growing = in_zones(zone, "humerus", "femoral shaft") & ndimage.maximum_filter(inside[..., ::-1], (1, 5, 5))
     evidence = inside & telling & ~skull & ~growing & (excess > peaks - np.log(2))
     sizes = [_pieces(part)[1] for part in evidence * np.interp(plateau, _PATCH, (0, 1))]
-    diseased = sum(own.sum() - own.max() for own in sizes) / max(
-        int((telling & ~skull).sum()), 1
-    )  # one tumour is not many
+    others = sum(own.sum() - own.max() for own in sizes)  # one tumour is not many
+    diseased = others / max(int((telling & ~skull).sum()), 1)
     widespread = linear * ramp(diseased, *_WIDESPREAD)
     plateau += _AMONG_OTHERS * widespread * (telling & ~growing) - skull * _HOT_SKULL * (1 - 0.85 * widespread)
     parts = inside * ~bright_anyway * np.interp(plateau, _PATCH, (0, 1))
@@ -106,7 +106,8 @@ def with_confluent(
         for spot in spots
         if spot.accepted or within[spot.number] < 0.1
     ]
-    found = [spot for name, view in views.items() for spot in _by_region(view, maps[name], kept)]
+    focal = 1 - ramp(float(shares[in_zones(zone, *MARROW)].mean()), *_FOCAL)
+    found = [spot for name, view in views.items() for spot in _by_region(view, maps[name], kept, focal)]
     lesions = np.unique([spot.lesion for spot in found], return_inverse=True)[1]
     first, first_lesion = (1 + max((getattr(spot, name) for spot in spots), default=0) for name in ("number", "lesion"))
     return *kept, *(replace(s, number=first + k, lesion=first_lesion + int(lesions[k])) for k, s in enumerate(found))
@@ -123,20 +124,35 @@ def _on_view(view: FittedView, shares: Array, heights: Array, zone: Array) -> Ar
     return found
 
 
-def _without_skirts(shares: Array, view: FittedView, spots: Sequence[HotSpot]) -> Array:
-    """The camera's blur draws a skirt round an intense spot. A small patch that is little more than that is dropped."""
+def _without_skirts(shares: Array, view: FittedView, spots: Sequence[HotSpot], focal: float) -> Array:
+    """The camera's blur draws a skirt round an intense spot. A small patch that is little more than that is dropped.
+
+    So far as the disease is `focal`, so is the faint skirt of any spot. Among many patches, that is mostly their edge.
+    """
+    own = [spot for spot in spots if spot.view == view.name and spot.accepted and shares[spot.where].any()]
     intense = painted([spot for spot in spots if spot.contrast > _INTENSE], view.name, shares.shape) > 0
-    if not intense.any():
+    if not (intense.any() or (focal and own)):
         return shares
-    pieces, beyond = _pieces(shares, ~ndimage.maximum_filter(intense, 2 * round(_SKIRT / view.pixel) + 1))
+    counted = ~ndimage.maximum_filter(intense, 2 * round(_SKIRT / view.pixel) + 1) * 1.0
+    for spot in own if focal else []:
+        counted[_faint_skirt(spot, view)] *= 1 - focal
+    pieces, beyond = _pieces(shares, counted)
     sizes = np.bincount(pieces.ravel(), shares.ravel()).clip(1e-9)
     large = np.interp(sizes * view.pixel**2 / _ELEMENT, _AREA, (0, 1))
     return shares * np.maximum(large, np.interp(beyond / sizes, _BEYOND, (0, 1)))[pieces]
 
 
-def _by_region(view: FittedView, maps: Array, others: Sequence[HotSpot]) -> Iterator[HotSpot]:
+def _faint_skirt(spot: HotSpot, view: FittedView) -> Array:
+    """The spot, and what lies near it and under half its height."""
+    own = painted([spot], view.name, view.grid.shape) > 0
+    near = ndimage.maximum_filter(own, 2 * round(_FAINT_SKIRT / view.pixel) + 1)
+    half_way = view.smoothed[spot.where].max() * (1 + 1 / max(spot.contrast, 1)) / 2
+    return own | (near & (view.smoothed < half_way))
+
+
+def _by_region(view: FittedView, maps: Array, others: Sequence[HotSpot], focal: float) -> Iterator[HotSpot]:
     """Each spot's `lesion` is its region's label."""
-    shares, heights = _without_skirts(maps[0], view, others), maps[1]
+    shares, heights = _without_skirts(maps[0], view, others, focal), maps[1]
     rows, columns = np.nonzero((shares > 0) & (painted(others, view.name, shares.shape) == 0))
     labels = view.region_labels[rows, columns]
     for region in view.model.regions:
