@@ -150,5 +150,5 @@ for volume in user.logic.addSampleScan():
 tree = slicer.util.findChild(slicer.modules.data.widgetRepresentation(), "SubjectHierarchyTreeView")
 for module, rows in (("Data", 3), (user.module, 0), ("Data", 3)):
     slicer.util.selectModule(module)
-    assert tree.displayedItemCount() == rows, tree.displayedItemCount()
+    assert tree.displayedItemCount() == 1 + rows, tree.displayedItemCount()  # it counts the scene too
 assert tree.isExpanded(tree.sortFilterProxyModel().indexFromSubjectHierarchyItem(patient))
