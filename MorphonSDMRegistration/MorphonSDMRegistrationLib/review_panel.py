@@ -151,8 +151,8 @@ class ReviewPanel(ResultPanel):
             if self._greys != (greys := (review, chosen.inverted, chosen.window)):  # Slicer's own tools work too
                 self._greys = greys
                 set_greys(review, chosen.inverted, chosen.window / 100)
-        self.show_message("review", self._problem)
         super().refresh()
+        self.show_message("review", self._problem)
         if comparison := self.comparison:
             colours = "Red has grown hotter, and blue colder."
             self.show_message("compare", f"{comparison.GetAttribute(ANSWER)} {verdict(comparison)} {colours}")

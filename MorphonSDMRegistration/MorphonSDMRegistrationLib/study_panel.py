@@ -20,7 +20,7 @@ from priorseg.core.progress import Progress, part
 from priorseg.findings.decisions import FLAGGED, UNUSABLE
 from priorseg.findings.history import NEW
 from priorseg.gui.layout import WORKLIST_LAYOUT
-from priorseg.gui.parts import ask_save_path
+from priorseg.gui.parts import ask_save_path, fold_data_probe
 from priorseg.mrml.bone_review import BoneReview
 from priorseg.mrml.bone_worklist import CohortReview, Worklist, opened
 from priorseg.mrml.results import inputs_of
@@ -108,7 +108,6 @@ class StudyPanel(BonePanel):
         ui.worklistGroup.title = f"Study {worklist.cohort.folder.name}".replace("&", "&&") if worklist else "Study"
         self._scans.show(self._rows(worklist) if worklist else {}, review.scan if review and self.review else None)
         ui.progressLabel.text = worklist.cohort.progress() if worklist else ""
-        self.show_message("worklist")
         if review:
             about = facts(review.worklist.cohort.scans[review.scan].entry.about)
             ui.boneResultGroup.title = f"{review.scan}   {shorten(about, 50, placeholder=' …')}  ".replace("&", "&&")
@@ -225,8 +224,7 @@ class StudyPanel(BonePanel):
     def _open_folder(self, folder: str, progress: Progress) -> None:
         self.logic.openCohort(folder, self.ui.readerEdit.text, progress)
         qt.QSettings().setValue(_FOLDER, folder)
-        if probe := slicer.util.mainWindow().findChild("ctkCollapsibleButton", "DataProbeCollapsibleWidget"):
-            probe.collapsed = True  # it would push the worklist out of sight
+        fold_data_probe()
         # The form is enabled again only after this.
         qt.QTimer.singleShot(
             0, lambda: (self.ui.spotTable if self.ui.readerEdit.text else self.ui.readerEdit).setFocus()

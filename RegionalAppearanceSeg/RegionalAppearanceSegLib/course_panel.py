@@ -9,7 +9,7 @@ from priorseg.core.progress import Progress, part
 from priorseg.core.structures import listing
 from priorseg.gui import views
 from priorseg.gui.panel import MODEL_FILES, write
-from priorseg.gui.parts import ask_rtstruct_paths, ask_save_path, list_texts
+from priorseg.gui.parts import ask_rtstruct_paths, ask_save_path, fold_data_probe, list_texts
 from priorseg.gui.result_panel import ResultPanel
 from priorseg.gui.runner import Message
 from priorseg.mrml import courses, visits
@@ -177,6 +177,7 @@ class CoursePanel(ResultPanel):
         split = 0.0 if self.course else 0.4
         course = self._started(part(progress, 0, split))
         chosen.dayResult = self.logic.segmentDay(day, course, match, dose, target or None, part(progress, split))
+        fold_data_probe()
 
     def _choose_set_up(self, index: int) -> None:
         self.parameters.alignedOn = self.ui.alignedOnBox.currentText if index else ""

@@ -32,6 +32,7 @@ class Panel(VTKObservationMixin):
         self.logic = widget.logic
         self._updates: list[Callable[[], None]] = []
         self._hints: set[str] = set()
+        self._owned_hints: set[str] = set()  # those that also give their button's reason
         self._settled: object = None
 
     @property
@@ -49,6 +50,8 @@ class Panel(VTKObservationMixin):
         button = getattr(self.ui, f"{name}Button")
         button.clicked.connect(lambda: None if missing() else self.run(job, hint or name))
         self._hints.add(hint or name)
+        if not hint:
+            self._owned_hints.add(name)
         tip = button.toolTip
 
         def update() -> None:
@@ -152,6 +155,8 @@ class Panel(VTKObservationMixin):
                 self.widget.messages.pop(hint, None)
 
     def refresh(self) -> None:
+        for hint in self._hints - self._owned_hints:
+            self.show_message(hint)
         for update in self._updates:
             update()
 

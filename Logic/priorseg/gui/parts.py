@@ -5,8 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import qt
+import slicer
 
 from priorseg.mrml.scene import Node, dicom_file_of, nodes_of
+
+
+def fold_data_probe() -> None:
+    """Slicer's probe takes the foot of the panel, and would push a long result's buttons out of sight."""
+    if probe := slicer.util.mainWindow().findChild("ctkCollapsibleButton", "DataProbeCollapsibleWidget"):
+        probe.collapsed = True
 
 
 def ask_save_path(parent: Any, title: str, name: str, ending: str) -> str | None:

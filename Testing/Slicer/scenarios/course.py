@@ -106,12 +106,17 @@ assert len(learned()) == 1 and ui.acceptDayButton.enabled
 Path("results").mkdir()
 user.answer("results")
 user.press("saveCourse")
+assert "report.html" in user.hint("course")
 with Path("results/course.csv").open() as file:
     rows = list(csv.DictReader(file))
 assert len(rows) == 21 and abs(float(rows[2]["volume_ml"]) - corrected.sum() * 6.75 / 1000) < 0.01
 assert Path("results/summed_dose.nrrd").is_file() and len(list(Path("results").glob("*/structures.dcm"))) == 3
 
 slicer.mrmlScene.Clear()
+Path("notes.priorseg").write_text("no course", "utf-8")
+user.answer("notes.priorseg")
+user.press("loadCourse")
+assert "notes.priorseg" in user.hint("course")
 user.answer("results/course.priorseg")
 user.press("loadCourse")
 assert len(learned()) == 1 and "Load a later scan" in user.hint("segmentDay")
