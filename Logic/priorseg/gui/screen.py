@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterator
 
+import slicer
+
 from priorseg.mrml.cases import input_volumes, volume_of
 from priorseg.mrml.results import REGISTRATION, all_results, inputs_of, job_of, parts_of
 from priorseg.mrml.scene import OUTPUT, Node, linked, nodes_of
@@ -38,7 +40,8 @@ class Screen:
         """Let a tab rearrange the views."""
         self.busy = True
         try:
-            show()
+            with slicer.util.RenderBlocker():  # or the views are drawn again after each step
+                show()
         finally:
             self.busy = False
             self._presented = backgrounds()

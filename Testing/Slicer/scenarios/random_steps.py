@@ -235,8 +235,9 @@ def go_on():
 
 
 def switch_tab():
+    """Most likely to one that has had few results."""
     global tab, user
-    tab = rng.choice(TABS)
+    (tab,) = rng.choices(TABS, [(1 + tally[f"results in {one.name}"]) ** -2 for one in TABS])
     user = User(tab.module)
     user.tab(tab.name)
 
@@ -253,6 +254,10 @@ def select_result():
 
 
 def apply():
+    if not pressable(tab.apply):  # do as its hint says
+        {COURSE: open_export, REGISTER: select}.get(tab, open_scan)()
+        user.wait()
+        check()
     if not pressable(tab.apply) or study_scan():
         return
     if added := tagged(lambda: user.press(tab.apply)):
@@ -317,7 +322,7 @@ def reopen():
 
 
 STEPS = {
-    open_scan: 14, select: 22, apply: 24, switch_tab: 14, select_result: 4, correct: 6, compare: 8, cancel: 3,
+    open_scan: 14, select: 22, apply: 20, switch_tab: 20, select_result: 4, correct: 6, compare: 8, cancel: 3,
     delete_node: 6, close: 1, reopen: 2, go_on: 20,
 }  # fmt: skip
 main(["bone", "segment", "--cases", str(write_sample_study(Path("dicom"))), "--out", "study"])
