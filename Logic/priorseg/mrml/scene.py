@@ -1,7 +1,7 @@
 """Adding nodes to the scene: named, filed in the data tree, and all or none."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import slicer
@@ -91,7 +91,9 @@ def new_outputs(folder_name: str, beside: Node = None) -> Iterator[None]:
     before = set(nodes_of("vtkMRMLNode"))
     tree = slicer.mrmlScene.GetSubjectHierarchyNode()
     try:
-        yield
+        # The application would draw its views again after each node.
+        with slicer.util.RenderBlocker() if hasattr(slicer, "app") else nullcontext():
+            yield
     except BaseException:
         for node in nodes_of("vtkMRMLNode"):
             if node not in before and not node.GetSingletonTag() and in_scene(node):
