@@ -5,7 +5,9 @@ Whose a node is comes from this file's own tags, not from PriorSeg's links. PRIO
 
 import os
 import random
+import sys
 from collections import Counter
+from contextlib import redirect_stderr
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -325,7 +327,8 @@ STEPS = {
     open_scan: 14, select: 22, apply: 20, switch_tab: 20, select_result: 4, correct: 6, compare: 8, cancel: 3,
     delete_node: 6, close: 1, reopen: 2, go_on: 20,
 }  # fmt: skip
-main(["bone", "segment", "--cases", str(write_sample_study(Path("dicom"))), "--out", "study"])
+with redirect_stderr(sys.stdout):  # Slicer would log its progress as errors
+    main(["bone", "segment", "--cases", str(write_sample_study(Path("dicom"))), "--out", "study"])
 STUDY = {folder.name for folder in Path("study").glob("*-*")}
 close()
 for number in range(int(os.environ.get("PRIORSEG_STEPS", 300))):
