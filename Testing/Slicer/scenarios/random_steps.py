@@ -5,7 +5,9 @@ Whose a node is comes from this file's own tags, not from PriorSeg's links. PRIO
 
 import os
 import random
+import sys
 from collections import Counter
+from contextlib import redirect_stderr
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -235,8 +237,9 @@ def go_on():
 
 
 def switch_tab():
+    """Most likely to one that has had few results."""
     global tab, user
-    tab = rng.choice(TABS)
+    (tab,) = rng.choices(TABS, [(1 + tally[f"results in {one.name}"]) ** -2 for one in TABS])
     user = User(tab.module)
     user.tab(tab.name)
 
@@ -253,6 +256,10 @@ def select_result():
 
 
 def apply():
+    if not pressable(tab.apply):  # do as its hint says
+        {COURSE: open_export, REGISTER: select}.get(tab, open_scan)()
+        user.wait()
+        check()
     if not pressable(tab.apply) or study_scan():
         return
     if added := tagged(lambda: user.press(tab.apply)):
@@ -317,10 +324,11 @@ def reopen():
 
 
 STEPS = {
-    open_scan: 14, select: 22, apply: 24, switch_tab: 14, select_result: 4, correct: 6, compare: 8, cancel: 3,
+    open_scan: 14, select: 22, apply: 20, switch_tab: 20, select_result: 4, correct: 6, compare: 8, cancel: 3,
     delete_node: 6, close: 1, reopen: 2, go_on: 20,
 }  # fmt: skip
-main(["bone", "segment", "--cases", str(write_sample_study(Path("dicom"))), "--out", "study"])
+with redirect_stderr(sys.stdout):  # Slicer would log its progress as errors
+    main(["bone", "segment", "--cases", str(write_sample_study(Path("dicom"))), "--out", "study"])
 STUDY = {folder.name for folder in Path("study").glob("*-*")}
 close()
 for number in range(int(os.environ.get("PRIORSEG_STEPS", 300))):
