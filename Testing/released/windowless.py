@@ -27,7 +27,7 @@ def windowless_slicer():
         application = {
             "mrmlScene": scene,
             "modules": as_modules(logics),
-            "app": SimpleNamespace(layoutManager=lambda: None),
+            "app": SimpleNamespace(**dict.fromkeys(("layoutManager", "pauseRender", "resumeRender"), lambda: None)),
         }
         stack.enter_context(mock.patch.multiple(slicer, create=True, **application))
         stack.enter_context(mock.patch.object(sys, "path", [*(str(checkout / name) for name in MODULES), *sys.path]))
