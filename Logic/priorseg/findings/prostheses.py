@@ -21,8 +21,8 @@ def without_cold_bone(scan: AtlasScan, ratio: Array, zone: Array, normal: Normal
     shown = bones.any((1, 2))
     if not shown.any():
         return scan, ratio
-    level = np.float32([np.median(own[at]) if at.any() else 0 for own, at in zip(ratio, bones, strict=True)])
-    level = level[:, None, None]
+    medians = [np.median(own[at]) if at.any() else 0 for own, at in zip(ratio, bones, strict=True)]
+    level = np.array(medians, np.float32)[:, None, None]
     departure = smooth(np.nan_to_num(ratio - level), [1.5, 1.5])
     coldness = (departure[..., ::-1].clip(max=0) - departure)[shown].min(0) * bones.any(0)
     if coldness.max() <= _COLD[0]:

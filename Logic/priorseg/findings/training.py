@@ -90,13 +90,13 @@ def train_hot_spots(
         versions = [scan, *(disturbed(scan, rng) for _ in range(_COPIES))]
         found = [find_candidates(version, normal, skeleton) for version in versions]
         in_boxes = [_in_boxes(version, own, boxes[index]) for version, own in zip(versions, found, strict=True)]
-        labels = [own.any(0) for own in in_boxes]
+        labels = [np.asarray(own.any(0)) for own in in_boxes]
         known = [np.isin(own.views, [VIEWS.index(view) for view in marked_views[index]]) for own in found]
         rows = [(own.features[k], is_lesion[k]) for own, is_lesion, k in zip(found, labels, known, strict=True)]
         boxed = _in_boxes(scan, found[0], normal_spots[index] if normal_spots else []).any(0)
         planted = planted_features(scan, normal, skeleton, rng)
         scan = replace(scan, pixels={})
-        examples.append(_MarkedScan(scan, found[0], known[0], labels[0], boxed, rows, planted, in_boxes[0]))
+        examples.append(_MarkedScan(scan, found[0], known[0], labels[0], np.asarray(boxed), rows, planted, in_boxes[0]))
     if sum(examples[index].is_lesion.any() for index in whole) < FOLDS:
         raise InputError("Too few boxes hold a hot spot; check that they count pixels from each view's top left.")
     # Scans with lesions are dealt out evenly.
@@ -180,7 +180,7 @@ def _in_boxes(scan: AtlasScan, candidates: Candidates, boxes: Sequence[LesionBox
 
 def _one_per_box(context: Array, in_boxes: Array) -> tuple[Array, Array]:
     """Rows and labels with only each box's likeliest candidate; the ripples in a large box are not lesions too."""
-    is_lesion = in_boxes.any(0)
+    is_lesion = np.asarray(in_boxes.any(0))
     kept = ~is_lesion
     for own in in_boxes[in_boxes.any(1)]:
         kept[np.where(own, context[:, 0], -np.inf).argmax()] = True
