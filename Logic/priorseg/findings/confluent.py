@@ -9,7 +9,7 @@ from scipy import ndimage
 from priorseg.bonescan.fitted_view import FittedView
 from priorseg.bonescan.scan import VIEWS
 from priorseg.core.sampling import sample_nearest, smooth
-from priorseg.core.types import Array
+from priorseg.core.types import Array, Box
 from priorseg.findings.levels import MARROW, ZONES, in_zones, of_both_views, on_zones
 from priorseg.findings.physiology import Physiology
 from priorseg.findings.spots import HotSpot, painted, ramp
@@ -135,19 +135,24 @@ def _without_skirts(shares: Array, view: FittedView, spots: Sequence[HotSpot], f
         return shares
     counted = ~ndimage.maximum_filter(intense, 2 * round(_SKIRT / view.pixel) + 1) * 1.0
     for spot in own if focal else []:
-        counted[_faint_skirt(spot, view)] *= 1 - focal
+        window, skirt = _faint_skirt(spot, view)
+        counted[window][skirt] *= 1 - focal
     pieces, beyond = _pieces(shares, counted)
     sizes = np.bincount(pieces.ravel(), shares.ravel()).clip(1e-9)
     large = np.interp(sizes * view.pixel**2 / _ELEMENT, _AREA, (0, 1))
     return shares * np.maximum(large, np.interp(beyond / sizes, _BEYOND, (0, 1)))[pieces]
 
 
-def _faint_skirt(spot: HotSpot, view: FittedView) -> Array:
-    """The spot, and what lies near it and under half its height."""
-    own = painted([spot], view.name, view.grid.shape) > 0
-    near = ndimage.maximum_filter(own, 2 * round(_FAINT_SKIRT / view.pixel) + 1)
-    half_way = view.smoothed[spot.where].max() * (1 + 1 / max(spot.contrast, 1)) / 2
-    return own | (near & (view.smoothed < half_way))
+def _faint_skirt(spot: HotSpot, view: FittedView) -> tuple[Box, Array]:
+    """A window of the view, and in it the spot and what lies near it and under half its height."""
+    reach = round(_FAINT_SKIRT / view.pixel)
+    corner = (spot.pixels.min(0) - reach).clip(0)
+    window = tuple(map(slice, corner, spot.pixels.max(0) + reach + 1))
+    uptake = view.smoothed[window]
+    own = np.zeros(uptake.shape, bool)
+    own[tuple((spot.pixels - corner).T)] = True
+    half_way = uptake[own].max() * (1 + 1 / max(spot.contrast, 1)) / 2
+    return window, own | (ndimage.maximum_filter(own, 2 * reach + 1) & (uptake < half_way))
 
 
 def _by_region(view: FittedView, maps: Array, others: Sequence[HotSpot], focal: float) -> Iterator[HotSpot]:
