@@ -83,6 +83,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("slicer")
     parser.add_argument("--busy", type=int, default=0, help="processes that keep the processors busy meanwhile")
+    parser.add_argument("--shared", action="store_true", help="start them as from Slicer's own terminal")
     parser.add_argument("--patients", type=int, default=20, help="bone scans to open, one after another")
     arguments = parser.parse_args()
     modules = ROOT / "RegionalAppearanceSeg", ROOT / "MorphonSDMRegistration"
@@ -90,7 +91,9 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         write_inputs(folder, arguments.patients)
-        busy = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(arguments.busy)]
+        spin = [sys.executable, "-c", "while True: pass"]
+        # Linux shares the processors among sessions first, and only within one by priority.
+        busy = [subprocess.Popen(spin, start_new_session=not arguments.shared) for _ in range(arguments.busy)]
         try:
             commands = {job: command_seconds(job, folder) for job in COMMANDS}
             script = ["--python-script", Path(__file__).resolve()]

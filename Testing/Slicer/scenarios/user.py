@@ -75,14 +75,15 @@ class User:
         timer.start(5)
         button.click()
         slicer.app.processEvents()
+        seconds = time.monotonic() - ticks[0]
+        self.wait()  # whatever the job put off holds the window too
         timer.stop()
         ticks.append(time.monotonic())
         assert not pending, "the job showed no progress"
         stall = max(b - a for a, b in pairwise(ticks))
         said = [message.text for message in self.widget.messages.values() if message.is_problem]
         print(f"'{button.text}' held the window for at most {stall:.2f} s.", *said)
-        self.wait()
-        return ticks[-1] - ticks[0], stall
+        return seconds, stall
 
     def key(self, name):
         """Press and release a key, such as "A" or "Space", and wait until the next would be heard."""
