@@ -38,7 +38,7 @@ class CoursePanel(ResultPanel):
         ):
             self.action(name, job, missing, "segmentDay")
         self.result_action("acceptDay", self._accept, missing=lambda: "Accepted." * is_accepted(self.result))
-        self.result_action("editDay", lambda _: views.edit_segments(self.result, self._current()), "acceptDay")
+        self.result_action("editDay", self._edit, "acceptDay")
         self.result_action("exportDay", self._export, "acceptDay")
         self.result_action("compareMatches", lambda progress: self._compare(True, progress))
         self.result_action(
@@ -181,6 +181,9 @@ class CoursePanel(ResultPanel):
 
     def _choose_set_up(self, index: int) -> None:
         self.parameters.alignedOn = self.ui.alignedOnBox.currentText if index else ""
+
+    def _edit(self, _: Progress) -> None:
+        views.edit_segments(self.result, self._current(), overlap=True)
 
     def _accept(self, progress: Progress) -> str:
         self.logic.acceptDay(self.result, progress)

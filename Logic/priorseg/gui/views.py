@@ -187,14 +187,19 @@ def show_in_3d(segmentation: Node) -> None:
         segmentation.CreateClosedSurfaceRepresentation()
 
 
-def edit_segments(segmentation: Node, segment: str = "", *, keep_views: bool = False) -> None:
-    """Open Segment Editor on a result. Unless told to keep the views, it puts its volume into all of them."""
+def edit_segments(segmentation: Node, segment: str = "", *, keep_views: bool = False, overlap: bool = False) -> None:
+    """Open Segment Editor on a result. Unless told to keep the views, it puts its volume into all of them.
+
+    Without `overlap`, what is painted into one segment is cut out of the others.
+    """
     layers = nodes_of("vtkMRMLSliceCompositeNode") if keep_views else []
     shown = [one.GetBackgroundVolumeID() for one in layers]
     slicer.util.selectModule("SegmentEditor")
     editor = slicer.util.getModuleWidget("SegmentEditor").editor
     editor.setSegmentationNode(segmentation)
     editor.setSourceVolumeNode(source_volume(segmentation))
+    settings = editor.mrmlSegmentEditorNode()
+    settings.SetOverwriteMode(settings.OverwriteNone if overlap else settings.OverwriteAllSegments)
     if segment:
         editor.setCurrentSegmentID(segment)
     for one, volume in zip(layers, shown, strict=True):

@@ -50,7 +50,15 @@ assert abs(float(cells(ui.structureTable)[1][4]) - 60) < 0.5 and drawn() == [use
 
 ui.structureTable.setCurrentCell(2, 0)
 user.press("editDay")
-assert slicer.util.getModuleWidget("SegmentEditor").editor.currentSegmentID() == "rectum"
+editor = slicer.util.getModuleWidget("SegmentEditor").editor
+assert editor.currentSegmentID() == "rectum"
+prostate, paint = mask("prostate"), editor.effectByName("Paint")
+stroke = slicer.vtkOrientedImageData()
+user.parameters.dayResult.GetBinaryLabelmapRepresentation("prostate", stroke)
+editor.saveStateForUndo()
+paint.modifySelectedSegmentByLabelmap(stroke, paint.ModificationModeAdd)
+assert mask("rectum")[prostate].all() and np.array_equal(mask("prostate"), prostate) and mask("PTV")[prostate].all()
+editor.undo()
 corrected = mask("rectum")
 corrected[np.nonzero(corrected)[0].max() - 3 :] = False
 result, day = user.parameters.dayResult, user.parameters.day
