@@ -1,6 +1,7 @@
 """The Course tab."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import qt
@@ -16,7 +17,7 @@ from priorseg.mrml import courses, visits
 from priorseg.mrml.cases import contours_of, images, volume_of
 from priorseg.mrml.course_outputs import LEGEND, clear_comparison, day_results
 from priorseg.mrml.results import COURSE, is_accepted
-from priorseg.mrml.scene import Node, linked
+from priorseg.mrml.scene import Node, dicom_file_of, linked
 from priorseg.mrml.segments import segment_names
 from RegionalAppearanceSegLib.course_tables import show_scores, show_structures
 
@@ -33,6 +34,7 @@ class CoursePanel(ResultPanel):
         self.action("segmentDay", self._segment, self._missing)
         for name, job, missing in (
             ("openExport", self._open, str),
+            ("openStructures", self._open_structures, lambda: "" if self.parameters.plan else "Choose the plan."),
             ("previousDay", lambda progress: self._step(-1, progress), lambda: self._no_more(-1)),
             ("nextDay", lambda progress: self._step(1, progress), lambda: self._no_more(1)),
         ):
@@ -125,9 +127,9 @@ class CoursePanel(ResultPanel):
     def _missing(self) -> str:
         chosen = self.parameters
         if not chosen.plan:
-            return "Open an export, or load a planning scan with its structures."
+            return "Open an export, or load a planning scan and choose it as the plan."
         if not chosen.planStructures:
-            return "Choose the plan's structures."
+            return "Choose the plan's structures, or open their RTSTRUCT file."
         return "" if chosen.day else "Load a later scan."
 
     def _no_reference(self) -> str:
@@ -163,6 +165,12 @@ class CoursePanel(ResultPanel):
             return None
         plan, remarks = visits.open_export(folder, progress)
         return " ".join([*remarks, self._take(plan, progress)])
+
+    def _open_structures(self, progress: Progress) -> None:
+        plan = self.parameters.plan
+        folder = str(Path(dicom_file_of(plan) or "").parent)
+        if path := qt.QFileDialog.getOpenFileName(self.widget.parent, "Open the plan's structure set", folder):
+            self.parameters.planStructures = visits.open_structures(path, plan, progress)
 
     def _load(self, progress: Progress) -> None:
         if path := qt.QFileDialog.getOpenFileName(self.widget.parent, "Load a course", "", MODEL_FILES):

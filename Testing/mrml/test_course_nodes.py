@@ -9,6 +9,7 @@ from priorseg.io.notes import FRAME_OF_REFERENCE
 from priorseg.mrml import course_outputs, courses, visits
 from priorseg.mrml.results import is_accepted
 from priorseg.mrml.scene import linked
+from priorseg.mrml.segments import structures_from
 from priorseg.mrml.stored_models import model_from
 from priorseg.mrml.volumes import image_from
 
@@ -61,3 +62,15 @@ def test_a_dose_in_another_frame_is_refused_and_days_of_one_name_stay_apart(scen
         courses.segment_day(first, node, dose=linked(plan, "dose"))
     linked(plan, "dose").SetAndObserveTransformNodeID(make.linear(np.eye(4)).GetID())
     assert linked(courses.segment_day(first, node, dose=linked(plan, "dose")), "doseOnPlan")
+
+
+def test_a_structure_set_is_opened_on_its_own_scan_wherever_that_was_moved(scene, make, write_export, tmp_path):
+    plan, _ = visits.open_export(write_export(tmp_path / "export", [1, 2], drawn=[1], step=2))
+    expected = make.mask(linked(plan, "structures"), "PTV", plan)
+    shift = np.eye(4)
+    shift[:3, 3] = 30
+    plan.SetAndObserveTransformNodeID(make.linear(shift).GetID())
+    opened = visits.open_structures(tmp_path / "export/RS9.dcm", plan)
+    assert np.array_equal(structures_from(opened, image_from(plan)[1], "PTV").merged(), expected)
+    with pytest.raises(priorseg.InputError, match="drawn on another series"):
+        visits.open_structures(tmp_path / "export/RS8.dcm", plan)

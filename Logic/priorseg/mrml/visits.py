@@ -9,7 +9,9 @@ import SimpleITK as sitk
 import slicer
 
 from priorseg.batch.course import read_visits
+from priorseg.core.conversion import to_image
 from priorseg.core.errors import InputError
+from priorseg.core.grid import Grid
 from priorseg.core.image import Image
 from priorseg.core.progress import Progress
 from priorseg.core.result import Verdict
@@ -18,14 +20,14 @@ from priorseg.core.types import FilePath
 from priorseg.course.names import named_apart
 from priorseg.io.dicom import read_dataset
 from priorseg.io.dose import read_dose
-from priorseg.io.notes import FRAME_OF_REFERENCE, noted, reading_verdict, verdict_in, verdict_text
+from priorseg.io.notes import FRAME_OF_REFERENCE, SERIES, noted, reading_verdict, verdict_in, verdict_text
 from priorseg.io.structures import read_structures
 from priorseg.io.visits import Visit
 from priorseg.mrml.cases import images
 from priorseg.mrml.running import compute
 from priorseg.mrml.scene import OUTPUT, SLICE, Node, dicom_file_of, link, linked, nodes_of
 from priorseg.mrml.segments import add_segmentation, add_segments
-from priorseg.mrml.volumes import add_volume
+from priorseg.mrml.volumes import add_volume, own_grid, stored_grid, volume_voxels
 
 _EXPORT, _VISIT, _READING = "PriorSeg.Export", "PriorSeg.Visit", "PriorSeg.Reading"
 _FRAME = "PriorSeg.FrameOfReference"
@@ -55,12 +57,23 @@ def add_contoured(name: str, image: sitk.Image, structures: Structures | None) -
     volume.SetAttribute(_READING, verdict_text(reading_verdict(image)))
     volume.SetAttribute(_FRAME, noted(image, FRAME_OF_REFERENCE))
     if structures:
-        drawn = add_segmentation(f"{volume.GetName()} structures", structures.grid, volume)
-        drawn.GetDisplayNode().SetVisibility2DFill(False)
-        drawn.GetDisplayNode().SetVisibility(False)
-        add_segments(drawn, named_apart(structures), structures.grid)
-        link(volume, "structures", drawn)
+        _add_structures(volume, structures, structures.grid)
     return volume
+
+
+def open_structures(path: FilePath, volume: Node, progress: Progress | None = None) -> Node:
+    """A segmentation from a file that was drawn on this volume. Slicer alone reads no RTSTRUCT."""
+    in_world = own_grid(volume)
+    if in_world is None:
+        raise InputError(f"'{volume.GetName()}' is under a warping transform; open its whole export instead.")
+    # The file knows nothing of the volume's parent transforms.
+    image = to_image(volume_voxels(volume), stored_grid(volume))
+    image.SetMetaData(FRAME_OF_REFERENCE, frame_of(volume))
+    image.SetMetaData(SERIES, _tag(volume, "SeriesInstanceUID"))
+    structures = compute(lambda _: read_structures(path, image), progress)
+    if not structures:
+        raise InputError(f"{path} holds no structure; choose the plan's structure set.")
+    return _add_structures(volume, structures, in_world)
 
 
 def add_dose(dose: sitk.Image, plan: Node) -> None:
@@ -72,10 +85,7 @@ def add_dose(dose: sitk.Image, plan: Node) -> None:
 
 def frame_of(volume: Node) -> str:
     """The UID of a volume's frame of reference; empty if it did not come from DICOM."""
-    if frame := volume.GetAttribute(_FRAME):
-        return frame
-    file = dicom_file_of(volume)
-    return str(read_dataset(file, pixels=False).get("FrameOfReferenceUID") or "") if file else ""
+    return volume.GetAttribute(_FRAME) or _tag(volume, "FrameOfReferenceUID")
 
 
 def reading_of(volume: Node) -> Verdict:
@@ -125,6 +135,20 @@ def usable_day(plan: Node, days: list[Node | Visit], progress: Progress | None =
         except InputError as error:
             passed.append(f"{day.id} is passed over. {error}")
     return None, passed
+
+
+def _tag(volume: Node, keyword: str) -> str:
+    file = dicom_file_of(volume)
+    return str(read_dataset(file, pixels=False).get(keyword) or "") if file else ""
+
+
+def _add_structures(volume: Node, structures: Structures, grid: Grid) -> Node:
+    drawn = add_segmentation(f"{volume.GetName()} structures", grid, volume)
+    drawn.GetDisplayNode().SetVisibility2DFill(False)
+    drawn.GetDisplayNode().SetVisibility(False)
+    add_segments(drawn, named_apart(structures), grid)
+    link(volume, "structures", drawn)
+    return drawn
 
 
 def _listing(plan: Node) -> Node:

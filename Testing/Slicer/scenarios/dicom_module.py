@@ -53,6 +53,13 @@ with DICOMUtils.TemporaryDICOMDatabase(str(Path("database").resolve())) as datab
     written = sitk.GetArrayFromImage(read_mask("structures.dcm", "bladder", day.image))
     assert dice(written > 0, sitk.GetArrayFromImage(day.labels) == BLADDER) > 0.9
 
+    # The DICOM module loads no structure set.
+    user.tab("course")
+    user.choose("plan", ct)
+    user.answer("structures.dcm")
+    user.press("openStructures")
+    assert user.parameters.planStructures.GetSegmentation().GetSegmentIDs() == ("bladder",)
+
 # Slicer's own lists know each term and side.
 terms = slicer.modules.terminologies.logic()
 for name in ("Kidney_L", "left lung", "left seminal vesicle", "femur l", "left hippocampus", "Parotid gland Lt"):
