@@ -2,6 +2,7 @@ import weakref
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 import slicer
 
 import priorseg
@@ -11,7 +12,7 @@ from priorseg.mrml.results import is_accepted
 from priorseg.mrml.scene import linked
 from priorseg.mrml.segments import structures_from
 from priorseg.mrml.stored_models import model_from
-from priorseg.mrml.volumes import image_from
+from priorseg.mrml.volumes import add_volume, image_from
 
 
 def test_an_export_is_stepped_through_corrected_and_saved(scene, make, write_export, tmp_path):
@@ -74,3 +75,11 @@ def test_a_structure_set_is_opened_on_its_own_scan_wherever_that_was_moved(scene
     assert np.array_equal(structures_from(opened, image_from(plan)[1], "PTV").merged(), expected)
     with pytest.raises(priorseg.InputError, match="drawn on another series"):
         visits.open_structures(tmp_path / "export/RS8.dcm", plan)
+
+
+def test_scans_from_before_an_export_are_not_its_days(scene, write_export, tmp_path):
+    scan = sitk.Image([4, 4, 4], sitk.sitkInt16)
+    add_volume("the last patient", scan)
+    plan, _ = visits.open_export(write_export(tmp_path / "export", [1, 2], step=2))
+    today = add_volume("today", scan)
+    assert visits.days_of(plan)[1:] == [today]

@@ -25,7 +25,7 @@ from priorseg.io.structures import read_structures
 from priorseg.io.visits import Visit
 from priorseg.mrml.cases import images
 from priorseg.mrml.running import compute
-from priorseg.mrml.scene import OUTPUT, SLICE, Node, dicom_file_of, link, linked, nodes_of
+from priorseg.mrml.scene import OUTPUT, SLICE, Node, all_linked, dicom_file_of, link, linked, nodes_of
 from priorseg.mrml.segments import add_segmentation, add_segments
 from priorseg.mrml.volumes import add_volume, own_grid, stored_grid, volume_voxels
 
@@ -40,12 +40,14 @@ def open_export(source: FilePath, progress: Progress | None = None) -> tuple[Nod
     visits = compute(lambda report: read_visits(source, report), progress)
     dose = compute(lambda _: read_dose(*visits.dose), progress) if visits.dose else None
     name = Path(source).resolve().stem
+    unrelated = images(solid=True)
     plan = _add_visit(visits.plan, name, progress)
     listing = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLTextNode", f"{name} days")
     listing.SetHideFromEditors(True)
     listing.SetAttribute(_EXPORT, name)
     listing.SetText(json.dumps([asdict(one) for one in visits.days], default=lambda path: str(path.absolute())))
     link(listing, "plan", plan)
+    link(listing, "unrelated", *unrelated)
     if dose is not None:
         add_dose(dose, plan)
     return plan, list(visits.remarks)
@@ -98,14 +100,18 @@ def is_dose(volume: Node) -> bool:
 
 
 def later_scans(plan: Node) -> list[Node]:
-    """The volumes that may be days of this plan: no dose, job's output, other plan, or day of another's export."""
-    plans = {linked(one, "plan") for one in images()}
+    """The volumes that may be days of this plan: no dose, job's output, other plan, or day of another's export.
+
+    Nor, if the plan is an export's, whatever was in the scene before it.
+    """
+    plans, listing = {linked(one, "plan") for one in images()}, _listing(plan)
+    unrelated = all_linked(listing, "unrelated") if listing else []
 
     def is_free(volume: Node) -> bool:  # an export's day is not, even once its plan is deleted
         return not (linked(volume, "plan") or any(map(volume.GetAttribute, (_VISIT, OUTPUT))) or volume in plans)
 
     own = [one for one in images(solid=True) if is_free(one) or linked(one, "plan") is plan]
-    return [one for one in own if one is not plan and not is_dose(one)]
+    return [one for one in own if one not in (plan, *unrelated) and not is_dose(one)]
 
 
 def days_of(plan: Node) -> list[Node | Visit]:
