@@ -83,3 +83,10 @@ def test_scans_from_before_an_export_are_not_its_days(scene, write_export, tmp_p
     plan, _ = visits.open_export(write_export(tmp_path / "export", [1, 2], step=2))
     today = add_volume("today", scan)
     assert visits.days_of(plan)[1:] == [today]
+
+
+def test_a_cone_beam_is_shown_in_a_window_about_its_own_soft_tissue(scene):
+    values = np.full((20, 40, 40), -1000, np.int16)
+    values[:, 8:32, 8:32] = np.linspace(-300, -100, 24)
+    display = visits.add_contoured("shaded", sitk.GetImageFromArray(values), None).GetDisplayNode()
+    assert display.GetWindow() == pytest.approx(400) and display.GetLevel() == pytest.approx(-200, abs=20)

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import SimpleITK as sitk
 import slicer
 
@@ -33,6 +34,7 @@ _EXPORT, _VISIT, _READING = "PriorSeg.Export", "PriorSeg.Visit", "PriorSeg.Readi
 _FRAME = "PriorSeg.FrameOfReference"
 _DOSE_MARKS = ("PriorSeg.Dose", "DicomRtImport.DoseVolume")  # the second is SlicerRT's
 _SOFT_TISSUE = (-160.0, 240.0)  # HU
+_FARTHEST_TISSUE = 500  # HU from water, to which shading takes soft tissue
 
 
 def open_export(source: FilePath, progress: Progress | None = None) -> tuple[Node, list[str]]:
@@ -55,7 +57,7 @@ def open_export(source: FilePath, progress: Progress | None = None) -> tuple[Nod
 
 def add_contoured(name: str, image: sitk.Image, structures: Structures | None) -> Node:
     """A volume that links to its `structures`, if it has any."""
-    volume = add_volume(name, image, window=_SOFT_TISSUE if Image.of(image).kind == "ct" else None)
+    volume = add_volume(name, image, window=_window(Image.of(image)))
     volume.SetAttribute(_READING, verdict_text(reading_verdict(image)))
     volume.SetAttribute(_FRAME, noted(image, FRAME_OF_REFERENCE))
     if structures:
@@ -141,6 +143,17 @@ def usable_day(plan: Node, days: list[Node | Visit], progress: Progress | None =
         except InputError as error:
             passed.append(f"{day.id} is passed over. {error}")
     return None, passed
+
+
+def _window(scan: Image) -> tuple[float, float] | None:
+    """Slicer's own spans air to bone, in which a cone beam's organs cannot be told apart."""
+    values = scan.values[::2, ::4, ::4]
+    tissue = values[np.abs(values) < _FARTHEST_TISSUE]
+    if scan.kind != "cone beam" or not tissue.size:
+        return None if scan.kind == "other" else _SOFT_TISSUE
+    low, level, high = np.percentile(tissue, [5, 50, 97])
+    half = np.ptp(_SOFT_TISSUE) / 2
+    return float(min(low, level - half)), float(max(high, level + half))
 
 
 def _tag(volume: Node, keyword: str) -> str:
