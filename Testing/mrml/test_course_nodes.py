@@ -39,6 +39,7 @@ def test_an_export_is_stepped_through_corrected_and_saved(scene, make, write_exp
     folder = course_outputs.save_course(node, tmp_path / "out").parent / day.GetName()
     written = priorseg.read_structures(folder / "structures.dcm", priorseg.read_image(tmp_path / "export/series 8"))
     assert np.array_equal(written.only([3]).merged(), corrected) and written.members[3].type == "PTV"
+    assert ",2026-03-11," in (folder.parent / "course.csv").read_text("utf-8")
     assert priorseg.load_result(folder).volumes[4] == pytest.approx(corrected.sum() * 0.027)
 
     courses.forget(node, day.GetName())

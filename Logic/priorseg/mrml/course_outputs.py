@@ -31,7 +31,7 @@ from priorseg.mrml.scene import Node, dicom_file_of, link, linked, new_outputs
 from priorseg.mrml.segments import add_segmentation, add_segments, structures_from
 from priorseg.mrml.stored_models import model_from
 from priorseg.mrml.tables import add_table
-from priorseg.mrml.visits import days_of
+from priorseg.mrml.visits import date_of, days_of
 from priorseg.mrml.volumes import image_from
 from priorseg.report.course import REPORT_FILE
 
@@ -140,7 +140,7 @@ class _SceneRun(CourseRun[Node]):
             compute(lambda _: day.save(staging), part(progress, 0.5))
         accepted = Verdict(remarks=("A person has accepted these contours.",) * is_accepted(result))
         verdict = with_verdict(day, accepted).verdict
-        self.record.days.append(DayRecord(name, "", verdict, entries_of(day, self.record.dose)))
+        self.record.days.append(DayRecord(name, date_of(volume), verdict, entries_of(day, self.record.dose)))
         if (on_plan := linked(result, "doseOnPlan")) and dose_settings(result) == self._dose_settings:
             self.record.add_dose(name, image_from(on_plan)[0])
 

@@ -31,7 +31,7 @@ from priorseg.mrml.segments import add_segmentation, add_segments
 from priorseg.mrml.volumes import add_volume, own_grid, stored_grid, volume_voxels
 
 _EXPORT, _VISIT, _READING = "PriorSeg.Export", "PriorSeg.Visit", "PriorSeg.Reading"
-_FRAME = "PriorSeg.FrameOfReference"
+_FRAME, _DATE = "PriorSeg.FrameOfReference", "PriorSeg.Date"
 _DOSE_MARKS = ("PriorSeg.Dose", "DicomRtImport.DoseVolume")  # the second is SlicerRT's
 _SOFT_TISSUE = (-160.0, 240.0)  # HU
 _FARTHEST_TISSUE = 500  # HU from water, to which shading takes soft tissue
@@ -90,6 +90,11 @@ def add_dose(dose: sitk.Image, plan: Node) -> None:
 def frame_of(volume: Node) -> str:
     """The UID of a volume's frame of reference; empty if it did not come from DICOM."""
     return volume.GetAttribute(_FRAME) or _tag(volume, "FrameOfReferenceUID")
+
+
+def date_of(volume: Node) -> str:
+    """Empty unless the volume is of an export."""
+    return volume.GetAttribute(_DATE) or ""
 
 
 def reading_of(volume: Node) -> Verdict:
@@ -189,5 +194,6 @@ def _add_visit(visit: Visit, export: str, progress: Progress | None) -> Node:
     image, structures, first_slice = compute(read, progress)
     volume = add_contoured(f"{export} {visit.id} {visit.date}".strip(), image, structures)
     volume.SetAttribute(_VISIT, visit.id)
+    volume.SetAttribute(_DATE, visit.date)
     volume.SetAttribute(SLICE, first_slice)
     return volume
