@@ -1,6 +1,7 @@
 """The Course tab."""
 
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from priorseg.mrml.segments import segment_names
 from RegionalAppearanceSegLib.course_tables import show_scores, show_structures
 
 _OF_DOSE = " Doses are in Gy, and are not recalculated."
+_NO_PLOTS = " For its plots, run slicer.util.pip_install('matplotlib') in the Python console, and save again."
 _BONE = "bone alone"
 
 
@@ -53,9 +55,7 @@ class CoursePanel(ResultPanel):
             lambda: "" if self.course and day_results(self.course) else "Segment a day.",
             "course",
         )
-        self.action(
-            "removeDay", self._remove, lambda: "" if self.ui.learnedBox.count else "No day is learned.", "course"
-        )
+        self.action("removeDay", self._remove, self._none_learned, "course")
         self.action("learnReference", self._learn, lambda: self._missing() or self._no_reference(), "course")
         self.action("loadCourse", self._load, hint="course")
         self.action("saveCourseModel", self._save_model, lambda: "" if self.course else "Segment a day.", "course")
@@ -135,6 +135,9 @@ class CoursePanel(ResultPanel):
     def _no_reference(self) -> str:
         return "" if self.parameters.reference else "Choose a reference, under Compare."
 
+    def _none_learned(self) -> str:
+        return "" if courses.learned_days(self.course) else "No day is learned."
+
     def _current(self) -> str:
         """The name of the structure whose row is selected."""
         table = self.ui.structureTable
@@ -164,7 +167,10 @@ class CoursePanel(ResultPanel):
         if not (folder := qt.QFileDialog.getExistingDirectory(self.widget.parent, "Choose one patient's export")):
             return None
         plan, remarks = visits.open_export(folder, progress)
-        return " ".join([*remarks, self._take(plan, progress)])
+        found = (
+            f"Days after the plan: {len(visits.days_of(plan))}. There is {'a' if linked(plan, 'dose') else 'no'} dose."
+        )
+        return " ".join([found, *remarks, self._take(plan, progress)])
 
     def _open_structures(self, progress: Progress) -> None:
         plan = self.parameters.plan
@@ -218,7 +224,8 @@ class CoursePanel(ResultPanel):
 
     def _save(self, progress: Progress) -> str | None:
         folder = qt.QFileDialog.getExistingDirectory(self.widget.parent, "Choose a folder for the course's results")
-        return folder and f"The report is {self.logic.saveCourse(self.course, folder, progress)}."
+        lack = "" if find_spec("matplotlib") else _NO_PLOTS
+        return folder and f"The report is {self.logic.saveCourse(self.course, folder, progress)}.{lack}"
 
     def _save_model(self, _: Progress) -> str | None:
         if path := ask_save_path(self.widget.parent, "Save the course", self.course.GetName(), ".priorseg"):

@@ -10,7 +10,7 @@ from priorseg.gui.parts import fill_table
 from priorseg.mrml.courses import figures_of
 from priorseg.mrml.results import is_accepted
 from priorseg.mrml.scene import Node, linked
-from priorseg.mrml.segments import segment_sizes
+from priorseg.mrml.segments import segment_sizes, segments_of
 
 _DOUBT = "#d9531e"
 
@@ -24,7 +24,9 @@ def show_structures(table: Any, result: Node) -> None:
         status = "accepted" if accepted else one["status"]
         rows.append([name, status, *("" if number is None else f"{number:.1f}" for number in numbers)])
     fill_table(table, ["Structure", "Status", "ml", "Shift", *["Mean", "D95"] * has_dose], rows)
-    for row, one in enumerate(figures.values()):
+    colours = {one.GetName(): one.GetColor() for one in segments_of(result).values()} if result else {}
+    for row, (name, one) in enumerate(figures.items()):
+        table.item(row, 0).setData(qt.Qt.DecorationRole, qt.QColor.fromRgbF(*colours[name]))
         table.item(row, 1).setToolTip(escape(one["words"]))
         if rows[row][1] in ("review", "failed"):
             table.item(row, 1).setForeground(qt.QBrush(qt.QColor(_DOUBT)))

@@ -223,6 +223,8 @@ def _look_at(bounds: Array) -> None:
             zoom = min(2.5 * size / min(width, height), 1)
             view.SetFieldOfView(zoom * width, zoom * height, depth)
             view.JumpSliceByCentering(*centre)
+            if logic := slicer.app.applicationLogic().GetSliceLogic(view):
+                logic.SnapSliceOffsetToIJK()  # or one slice's contours may lie on a blend of two
     if widget := slicer.app.layoutManager().threeDWidget(0):
         widget.mrmlViewNode().SetBoxVisible(False)
         widget.mrmlViewNode().SetAxisLabelsVisible(False)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pydicom
+import qt
 import SimpleITK as sitk
 import slicer
 from user import User
@@ -34,11 +35,20 @@ def learned():
     return [ui.learnedBox.itemText(n) for n in range(ui.learnedBox.count)]
 
 
+def assert_on_slices():
+    day = user.parameters.day
+    for axis, name in enumerate(("Yellow", "Green", "Red")):
+        place = slicer.app.layoutManager().sliceWidget(name).mrmlSliceNode().GetSliceToRAS().GetElement(axis, 3)
+        index = (place - day.GetOrigin()[axis]) / day.GetSpacing()[axis]
+        assert abs(index - round(index)) < 0.01
+
+
 assert ui.tabs.currentWidget() is ui.courseTab and "Open an export" in user.hint("segmentDay")
 user.screenshot("course-empty")
 user.answer("export")
 user.press("openExport")
 assert user.parameters.day.GetName() == "export day1 2026-03-11" and user.parameters.dose and not drawn()
+assert user.hint("segmentDay").startswith("Days after the plan: 4. There is a dose.")
 user.press_and_cancel("segmentDay")
 user.press("segmentDay")  # the first result takes one click
 assert [row[:2] for row in cells(ui.structureTable)][:4] == [
@@ -47,6 +57,10 @@ assert [row[:2] for row in cells(ui.structureTable)][:4] == [
 assert dice(mask("bladder"), sitk.GetArrayFromImage(pelvic_phantom(2).labels) == BLADDER) > 0.95
 assert (mask("PTV") & mask("bladder")).any() and not (mask("prostate") & ~mask("PTV")).any()
 assert abs(float(cells(ui.structureTable)[1][4]) - 60) < 0.5 and drawn() == [user.parameters.dayResult]
+swatch = ui.structureTable.item(0, 0).data(qt.Qt.DecorationRole)
+colour = user.parameters.dayResult.GetSegmentation().GetSegment("bladder").GetColor()
+assert swatch.name() == qt.QColor.fromRgbF(*colour).name()
+assert_on_slices()
 
 ui.structureTable.setCurrentCell(2, 0)
 user.press("editDay")
@@ -115,12 +129,15 @@ Path("results").mkdir()
 user.answer("results")
 user.press("saveCourse")
 assert "report.html" in user.hint("course")
+assert ("matplotlib" in user.hint("course")) != Path("results/structure1.png").is_file()
 with Path("results/course.csv").open() as file:
     rows = list(csv.DictReader(file))
 assert len(rows) == 21 and abs(float(rows[2]["volume_ml"]) - corrected.sum() * 6.75 / 1000) < 0.01
 assert Path("results/summed_dose.nrrd").is_file() and len(list(Path("results").glob("*/structures.dcm"))) == 3
 
 slicer.mrmlScene.Clear()
+user.widget.refresh()
+assert not ui.removeDayButton.enabled
 Path("notes.priorseg").write_text("no course", "utf-8")
 user.answer("notes.priorseg")
 user.press("loadCourse")
