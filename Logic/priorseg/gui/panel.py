@@ -7,7 +7,7 @@ import qt
 from slicer.util import VTKObservationMixin
 
 from priorseg.core.progress import Progress
-from priorseg.gui.parts import ask_save_path, list_only
+from priorseg.gui.parts import ask_save_path, list_only, scroll_to
 from priorseg.gui.runner import Message
 from priorseg.gui.screen import backgrounds
 from priorseg.mrml.cases import input_volumes
@@ -16,6 +16,7 @@ from priorseg.mrml.stored_models import MODEL_KIND, load_model_node, save_model_
 
 MODEL_FILES = "PriorSeg models (*.priorseg);;All files (*)"
 _NARROWEST = 380  # pixels; a label that has not been shown yet has no width
+_LAYOUT_MS = 200  # in which Qt gives a new message its place
 _PROBLEM_STYLE = "color: #d9531e; font-weight: bold;"
 
 
@@ -69,7 +70,12 @@ class Panel(VTKObservationMixin):
         self._updates.append(lambda: getattr(self.ui, f"{name}Button").setVisible(not input_volumes()))
 
     def run(self, job: Callable[[Progress], str | None], hint: str) -> None:
-        self.widget.runner.run(job, lambda message: self.widget.told.update({hint: message}))
+        def tell(message: Message) -> None:
+            self.widget.told[hint] = message
+            if message.text:  # under the last button of a full panel, it would go unseen
+                qt.QTimer.singleShot(_LAYOUT_MS, lambda: scroll_to(getattr(self.ui, f"{hint}Hint")))
+
+        self.widget.runner.run(job, tell)
 
     def say(self, hint: str, text: str) -> None:
         self.widget.told[hint] = Message(text)

@@ -16,6 +16,15 @@ def fold_data_probe() -> None:
         probe.collapsed = True
 
 
+def scroll_to(widget: Any) -> None:
+    """Bring a widget of the module panel into sight."""
+    area = widget.parent()
+    while area and not area.inherits("QScrollArea"):
+        area = area.parent()
+    if area and widget.visible:
+        area.ensureWidgetVisible(widget, 0, 4)
+
+
 def ask_save_path(parent: Any, title: str, name: str, ending: str) -> str | None:
     """A path with this ending. Unlike Qt's one-call dialog, this adds it before asking to overwrite."""
     dialog = qt.QFileDialog(parent, title, "", f"*{ending}")
