@@ -23,7 +23,17 @@ from priorseg.gui.result_panel import ResultPanel
 from priorseg.mrml.bone_display import set_greys, show_regions
 from priorseg.mrml.bone_review import BoneReview
 from priorseg.mrml.bone_views import LESIONS
-from priorseg.mrml.results import ANSWER, BONE_SCAN, FOLLOW_UP, all_results, inputs_of, parts_of, results_for, verdict
+from priorseg.mrml.results import (
+    ANSWER,
+    BONE_SCAN,
+    FOLLOW_UP,
+    STATUS,
+    all_results,
+    inputs_of,
+    parts_of,
+    results_for,
+    verdict,
+)
 from priorseg.mrml.scene import Node
 from priorseg.report.bone_scan import number, probability_text
 
@@ -155,7 +165,8 @@ class ReviewPanel(ResultPanel):
         self.show_message("review", self._problem)
         if comparison := self.comparison:
             colours = "Red has grown hotter, and blue colder."
-            self.show_message("compare", f"{comparison.GetAttribute(ANSWER)} {verdict(comparison)} {colours}")
+            said = f"{comparison.GetAttribute(ANSWER)} {verdict(comparison)} {colours}"
+            self.show_message("compare", said, is_problem=comparison.GetAttribute(STATUS) != "ok")
 
     def answer(self) -> str:
         return self.review.findings.summary() if self.review else ""

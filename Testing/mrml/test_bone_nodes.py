@@ -94,6 +94,8 @@ def test_follow_up_finds_the_new_lesions():
     earlier, later = segment(*add_bone_scan(synthetic_bone_scan(0), "earlier")), segment(*add_synthetic_bone_scan(0))
     table = compare(earlier, later)
     assert [table.GetCellText(row, 0) for row in range(table.GetNumberOfRows())] == ["new"] * 3
+    front, back = (links(table)[f"{view}Difference"].GetDisplayNode() for view in ("anterior", "posterior"))
+    assert front.GetWindow() == back.GetWindow()
 
 
 def test_a_changed_scan_is_not_reviewed_as_if_it_were_the_same(plain):

@@ -247,10 +247,11 @@ def compare(earlier_node: Node, later_node: Node, progress: Progress | None = No
     found = compute(lambda _: compare_bone_scans(earlier.findings, later.findings), progress)
     name = f"{earlier.scan_name} to {later.scan_name} follow-up"
     table = for_display(found.table(), ("change", "region", "view"))
+    # One scale, or the noise of a view in which nothing changed would look like disease.
+    reach = max(float(np.abs(sitk.GetArrayViewFromImage(one)).max()) for one in found.difference.values()) / 2
     with new_outputs(name, later_node):
         node = add_table(name, *table)
         for view, difference in found.difference.items():
-            reach = float(np.abs(sitk.GetArrayViewFromImage(difference)).max()) / 2
             on_view = Placement(later.views[view].frame.grid)
             volume = add_volume(f"{name} {view} difference", difference, on_view, (-reach, reach))
             volume.GetDisplayNode().SetAndObserveColorNodeID("vtkMRMLColorTableNodeFileDivergingBlueRed.txt")

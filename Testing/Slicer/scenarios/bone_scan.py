@@ -124,6 +124,11 @@ assert "new" in cells(changes)
 user.screenshot("bone-follow-up")
 compared = user.hint("compare")
 assert "new" in compared
+for status in ("review", "ok"):
+    changes.SetAttribute("PriorSeg.Status", status)
+    user.widget.refresh()
+    assert bool(ui.compareHint.styleSheet) == (status == "review")
+compared = user.hint("compare")
 user.reopen()
 assert user.hint("compare") == compared
 ui.spotTable.selectRow(0)
