@@ -15,7 +15,10 @@ from priorseg.report.bone_scan import doubts, printed_regions
 from priorseg.report.pages import element, table
 from priorseg.report.patient import index_curve, lesions_by_visit
 
-_STYLE = "td, th { padding: 0 3px; white-space: nowrap; font-size: small } .doubt { color: #d9531e; font-weight: bold }"
+_STYLE = (
+    "td, th { padding: 0 3px; font-size: small } td { white-space: nowrap } "
+    ".doubt { color: #d9531e; font-weight: bold }"
+)
 
 
 class PatientView:

@@ -66,7 +66,7 @@ class ReviewPanel(ResultPanel):
         ui.weightsBox.textActivated.connect(lambda name: self._change(lambda review: review.set_weights(name)))
         self.review_action("accept", lambda review: self._decide(review.accept))
         self.review_action("reject", lambda review: self._decide(review.reject))
-        self.review_action("confirm", lambda review: self.conclude(review.confirm))
+        self.review_action("confirm", self._confirm)
         self.review_action("normal", lambda review: self.conclude(review.confirm_normal))
         self.review_action("undo", self.undo, lambda: "" if self.can_undo() else "There is no decision to undo.")
         self.review_action("renumber", self._renumber)
@@ -290,6 +290,21 @@ class ReviewPanel(ResultPanel):
         self.lesion = self._undecided(lesion)
         if self._zoomed and self._review:
             self._frame(self._review)
+
+    def _confirm(self, review: BoneReview) -> str:
+        """In a study the next scan comes up at once, so a reader would not see that the index has risen."""
+        said = []
+
+        def confirm() -> None:
+            before = round(review.findings.index.total, 2)
+            review.confirm()
+            if (after := round(review.findings.index.total, 2)) > before:
+                said.append(
+                    f"{review.scan_name} rose from {before:.2f}% to {after:.2f}%: its lesions now count in full."
+                )
+
+        last = self.conclude(confirm)
+        return " ".join(filter(None, [*said, last]))
 
     def _step(self, step: int) -> None:
         self.choose_lesion(self._list.beside(self.lesion, step) or self.lesion)

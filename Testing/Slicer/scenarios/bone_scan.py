@@ -1,5 +1,6 @@
 """The Bone scan tab: open, segment, review, correct, save, and compare."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -142,6 +143,11 @@ user.wait()
 assert (user.parameters.scan, user.parameters.posterior) == (front, back)
 user.press("segmentScan")
 assert review().findings.scan.pixel_size is None
+
+doubtful = tuple(replace(spot, probability=0.2) for spot in review().findings.spots)
+user.widget.panels[0].review._publish(replace(review().findings, spots=doubtful))
+user.press("confirm")
+assert f"to {review().findings.index.total:.2f}%: its lesions now count in full" in user.hint("review")
 assert region_table(review().findings) == region_table(opened)
 user.screenshot("bone-add-data")
 user.press("segmentScan", meanwhile=slicer.mrmlScene.Clear)

@@ -105,6 +105,7 @@ assert column(ui.spotTable, "Decision")[2] == "suspected" and "confirmed on day 
 
 go_to(f"{normal}-1")
 user.screenshot("study-normal")
+assert "BSI" in course.plainText and not course.horizontalScrollBar().maximum
 user.key("Space")
 assert review().scan != f"{normal}-1"
 go_to(f"{stable}-1")
