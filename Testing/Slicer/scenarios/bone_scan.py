@@ -144,7 +144,7 @@ assert (user.parameters.scan, user.parameters.posterior) == (front, back)
 user.press("segmentScan")
 assert review().findings.scan.pixel_size is None
 
-doubtful = tuple(replace(spot, probability=0.2) for spot in review().findings.spots)
+doubtful = tuple(replace(spot, share=0.2) for spot in review().findings.spots)
 user.widget.panels[0].review._publish(replace(review().findings, spots=doubtful))
 user.press("confirm")
 assert f"to {review().findings.index.total:.2f}%: its lesions now count in full" in user.hint("review")
