@@ -178,12 +178,15 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
             panel.select(self.screen.brought_in() if panel is current else [])
             panel.settle()
         self.messages |= self.told
+        answered = [hint for hint, message in self.told.items() if message.text]
         self.told.clear()
         for panel in self.panels:
             panel.refresh()
             if panel is not current:
                 panel.leave()
         current.present()
+        for hint in answered:
+            current.reveal(hint)
         self.before = self._selected()
 
     def _selected(self) -> dict[str, Any]:

@@ -16,7 +16,6 @@ from priorseg.mrml.stored_models import MODEL_KIND, load_model_node, save_model_
 
 MODEL_FILES = "PriorSeg models (*.priorseg);;All files (*)"
 _NARROWEST = 380  # pixels; a label that has not been shown yet has no width
-_LAYOUT_MS = 200  # in which Qt gives a new message its place
 _PROBLEM_STYLE = "color: #d9531e; font-weight: bold;"
 
 
@@ -70,12 +69,7 @@ class Panel(VTKObservationMixin):
         self._updates.append(lambda: getattr(self.ui, f"{name}Button").setVisible(not input_volumes()))
 
     def run(self, job: Callable[[Progress], str | None], hint: str) -> None:
-        def tell(message: Message) -> None:
-            self.widget.told[hint] = message
-            if message.text:  # under the last button of a full panel, it would go unseen
-                qt.QTimer.singleShot(_LAYOUT_MS, lambda: scroll_to(getattr(self.ui, f"{hint}Hint")))
-
-        self.widget.runner.run(job, tell)
+        self.widget.runner.run(job, lambda message: self.widget.told.update({hint: message}))
 
     def say(self, hint: str, text: str) -> None:
         self.widget.told[hint] = Message(text)
@@ -144,6 +138,10 @@ class Panel(VTKObservationMixin):
     def show_message(self, hint: str, reason: str = "", *, is_problem: bool = False) -> None:
         last = self.widget.messages.get(hint, Message())
         write(getattr(self.ui, f"{hint}Hint"), Message(f"{last.text} {reason}".strip(), last.is_problem or is_problem))
+
+    def reveal(self, hint: str) -> None:
+        """Under the last button of a full panel, a message would go unseen."""
+        scroll_to(getattr(self.ui, f"{hint}Hint"))
 
     def selection(self) -> object:
         """What the buttons' outcomes were about."""

@@ -18,9 +18,10 @@ def fold_data_probe() -> None:
 
 def scroll_to(widget: Any) -> None:
     """Bring a widget of the module panel into sight."""
-    area = widget.parent()
+    area = widget
     while area and not area.inherits("QScrollArea"):
         area = area.parent()
+        slicer.app.sendPostedEvents(area, qt.QEvent.LayoutRequest)  # a widget that was just shown has no place yet
     if area and widget.visible:
         area.ensureWidgetVisible(widget, 0, 4)
 

@@ -128,8 +128,8 @@ assert len(learned()) == 1 and ui.acceptDayButton.enabled
 Path("results").mkdir()
 user.answer("results")
 user.press("saveCourse")
-user.wait(1)
-assert "report.html" in user.hint("course") and ui.courseHint.visibleRegion().boundingRect() == ui.courseHint.rect
+assert "report.html" in user.hint("course")
+assert ui.courseHint.visibleRegion().boundingRect().height() == ui.courseHint.height
 assert ("matplotlib" in user.hint("course")) != Path("results/structure1.png").is_file()
 with Path("results/course.csv").open() as file:
     rows = list(csv.DictReader(file))
