@@ -9,7 +9,7 @@ import priorseg
 from priorseg.io.notes import FRAME_OF_REFERENCE
 from priorseg.mrml import course_outputs, courses, visits
 from priorseg.mrml.results import is_accepted
-from priorseg.mrml.scene import linked
+from priorseg.mrml.scene import SLICE, linked
 from priorseg.mrml.segments import structures_from
 from priorseg.mrml.stored_models import model_from
 from priorseg.mrml.volumes import add_volume, image_from
@@ -91,3 +91,14 @@ def test_a_cone_beam_is_shown_in_a_window_about_its_own_soft_tissue(scene):
     values[:, 8:32, 8:32] = np.linspace(-300, -100, 24)
     display = visits.add_contoured("shaded", sitk.GetImageFromArray(values), None).GetDisplayNode()
     assert display.GetWindow() == pytest.approx(400) and display.GetLevel() == pytest.approx(-200, abs=20)
+
+
+def test_a_dose_from_the_dicom_module_is_in_gy_and_is_no_day(scene, write_export, tmp_path):
+    plan, _ = visits.open_export(write_export(tmp_path / "export", [1, 2], step=2))
+    in_gy = image_from(linked(plan, "dose"))[0]
+    loaded = add_volume("Unnamed Series", in_gy * 1000)
+    loaded.SetAttribute(SLICE, str(tmp_path / "export/RD.dcm"))
+    tree = scene.GetSubjectHierarchyNode()
+    tree.SetItemAttribute(tree.CreateItem(tree.GetSceneItemID(), loaded), "DICOM.Modality", "RTDOSE")
+    assert loaded not in visits.days_of(plan)
+    assert np.allclose(sitk.GetArrayFromImage(courses._dose_image(loaded)), sitk.GetArrayFromImage(in_gy))

@@ -18,13 +18,14 @@ from priorseg.course.model import Course, start_course
 from priorseg.course.names import matched
 from priorseg.course.record import entries_of
 from priorseg.course.result import DayResult
+from priorseg.io.dose import read_dose
 from priorseg.io.notes import FRAME_OF_REFERENCE, with_verdict
 from priorseg.mrml.results import COURSE, Origin, all_results, checksums, inputs_of, set_accepted
 from priorseg.mrml.running import compute
-from priorseg.mrml.scene import Node, link, linked, new_outputs, nodes_of, require
+from priorseg.mrml.scene import Node, dicom_file_of, link, linked, new_outputs, nodes_of, require
 from priorseg.mrml.segments import add_segmentation, add_segments, structures_from, voxel_counts
 from priorseg.mrml.stored_models import MODEL_KIND, encoded, is_model_node, model_from, replace_model, store_model
-from priorseg.mrml.visits import add_contoured, frame_of, reading_of
+from priorseg.mrml.visits import add_contoured, frame_of, is_unscaled_dose, reading_of
 from priorseg.mrml.volumes import Placement, add_volume, image_from, own_grid
 
 _PLAN, _DAYS, _SUMMARY, _FIGURES = "PriorSeg.Plan", "PriorSeg.Days", "PriorSeg.Summary", "PriorSeg.Figures"
@@ -119,6 +120,8 @@ def dose_of(result: Node, course: Course) -> PlannedDose | None:
 
 def _dose_image(dose: Node) -> sitk.Image:
     """With its frame of reference, unless the user has placed it by a transform."""
+    if is_unscaled_dose(dose) and not dose.GetParentTransformNode() and (file := dicom_file_of(dose)):
+        return read_dose(file)
     image = image_from(dose, "The dose")[0]
     image.SetMetaData(FRAME_OF_REFERENCE, "" if dose.GetParentTransformNode() else frame_of(dose))
     return image

@@ -103,7 +103,15 @@ def reading_of(volume: Node) -> Verdict:
 
 
 def is_dose(volume: Node) -> bool:
-    return any(map(volume.GetAttribute, _DOSE_MARKS))
+    return any(map(volume.GetAttribute, _DOSE_MARKS)) or is_unscaled_dose(volume)
+
+
+def is_unscaled_dose(volume: Node) -> bool:
+    """Without SlicerRT, the DICOM module loads an RTDOSE as the file's whole numbers, not in Gy."""
+    tree = slicer.mrmlScene.GetSubjectHierarchyNode()
+    item = tree.GetItemByDataNode(volume)
+    is_rtdose = bool(item) and tree.GetItemAttribute(item, "DICOM.Modality") == "RTDOSE"
+    return is_rtdose and not any(map(volume.GetAttribute, _DOSE_MARKS))
 
 
 def later_scans(plan: Node) -> list[Node]:
