@@ -179,6 +179,9 @@ class Panel(VTKObservationMixin):
 
 def write(label: Any, message: Message) -> None:
     label.textFormat = qt.Qt.PlainText  # names of nodes and files are not markup
+    # Or a long message widens the panel, and may push the views off the screen.
+    label.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Preferred)
+    label.wordWrap = True  # which also gives the new policy its height by width
     label.text = message.text
     label.styleSheet = _PROBLEM_STYLE if message.is_problem else ""
     label.visible = bool(message.text)

@@ -61,6 +61,10 @@ swatch = ui.structureTable.item(0, 0).data(qt.Qt.DecorationRole)
 colour = user.parameters.dayResult.GetSegmentation().GetSegment("bladder").GetColor()
 assert swatch.name() == qt.QColor.fromRgbF(*colour).name()
 assert_on_slices()
+width = user.widget.form.width
+user.widget.panels[0].say("acceptDay", "A long message. " * 40)
+user.wait(0.5)
+assert user.widget.form.width <= width
 
 ui.structureTable.setCurrentCell(2, 0)
 user.press("editDay")
