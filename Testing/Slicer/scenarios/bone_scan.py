@@ -88,7 +88,10 @@ assert (
 total = review().findings.index.total
 paint(review().views["posterior"].spots, "hot spots", volume, np.s_[y - 10 : y + 30, x - 6 : x + 6], 1)
 assert review().findings.index.total > total
+doubtful = tuple(replace(spot, share=0.2) for spot in review().findings.spots)
+user.widget.panels[0].review._publish(replace(review().findings, spots=doubtful))
 user.press("confirm")
+assert f"to {review().findings.index.total:.2f}%: its lesions now count in full" in user.hint("review")
 summary = ui.boneResultAnswer.text
 assert review().findings.reviewed
 
@@ -143,11 +146,6 @@ user.wait()
 assert (user.parameters.scan, user.parameters.posterior) == (front, back)
 user.press("segmentScan")
 assert review().findings.scan.pixel_size is None
-
-doubtful = tuple(replace(spot, share=0.2) for spot in review().findings.spots)
-user.widget.panels[0].review._publish(replace(review().findings, spots=doubtful))
-user.press("confirm")
-assert f"to {review().findings.index.total:.2f}%: its lesions now count in full" in user.hint("review")
 assert region_table(review().findings) == region_table(opened)
 user.screenshot("bone-add-data")
 user.press("segmentScan", meanwhile=slicer.mrmlScene.Clear)
