@@ -1,6 +1,8 @@
 """The Course tab."""
 
 from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import qt
@@ -16,11 +18,12 @@ from priorseg.mrml import courses, visits
 from priorseg.mrml.cases import contours_of, images, volume_of
 from priorseg.mrml.course_outputs import LEGEND, clear_comparison, day_results
 from priorseg.mrml.results import COURSE, is_accepted
-from priorseg.mrml.scene import Node, linked
+from priorseg.mrml.scene import Node, dicom_file_of, linked
 from priorseg.mrml.segments import segment_names
 from RegionalAppearanceSegLib.course_tables import show_scores, show_structures
 
 _OF_DOSE = " Doses are in Gy, and are not recalculated."
+_NO_PLOTS = " For its plots, run slicer.util.pip_install('matplotlib') in the Python console, and save again."
 _BONE = "bone alone"
 
 
@@ -33,12 +36,13 @@ class CoursePanel(ResultPanel):
         self.action("segmentDay", self._segment, self._missing)
         for name, job, missing in (
             ("openExport", self._open, str),
+            ("openStructures", self._open_structures, lambda: "" if self.parameters.plan else "Choose the plan."),
             ("previousDay", lambda progress: self._step(-1, progress), lambda: self._no_more(-1)),
             ("nextDay", lambda progress: self._step(1, progress), lambda: self._no_more(1)),
         ):
             self.action(name, job, missing, "segmentDay")
         self.result_action("acceptDay", self._accept, missing=lambda: "Accepted." * is_accepted(self.result))
-        self.result_action("editDay", lambda _: views.edit_segments(self.result, self._current()), "acceptDay")
+        self.result_action("editDay", self._edit, "acceptDay")
         self.result_action("exportDay", self._export, "acceptDay")
         self.result_action("compareMatches", lambda progress: self._compare(True, progress))
         self.result_action(
@@ -51,9 +55,7 @@ class CoursePanel(ResultPanel):
             lambda: "" if self.course and day_results(self.course) else "Segment a day.",
             "course",
         )
-        self.action(
-            "removeDay", self._remove, lambda: "" if self.ui.learnedBox.count else "No day is learned.", "course"
-        )
+        self.action("removeDay", self._remove, self._none_learned, "course")
         self.action("learnReference", self._learn, lambda: self._missing() or self._no_reference(), "course")
         self.action("loadCourse", self._load, hint="course")
         self.action("saveCourseModel", self._save_model, lambda: "" if self.course else "Segment a day.", "course")
@@ -125,13 +127,16 @@ class CoursePanel(ResultPanel):
     def _missing(self) -> str:
         chosen = self.parameters
         if not chosen.plan:
-            return "Open an export, or load a planning scan with its structures."
+            return "Open an export, or load a planning scan and choose it as the plan."
         if not chosen.planStructures:
-            return "Choose the plan's structures."
+            return "Choose the plan's structures, or open their RTSTRUCT file."
         return "" if chosen.day else "Load a later scan."
 
     def _no_reference(self) -> str:
         return "" if self.parameters.reference else "Choose a reference, under Compare."
+
+    def _none_learned(self) -> str:
+        return "" if courses.learned_days(self.course) else "No day is learned."
 
     def _current(self) -> str:
         """The name of the structure whose row is selected."""
@@ -162,7 +167,16 @@ class CoursePanel(ResultPanel):
         if not (folder := qt.QFileDialog.getExistingDirectory(self.widget.parent, "Choose one patient's export")):
             return None
         plan, remarks = visits.open_export(folder, progress)
-        return " ".join([*remarks, self._take(plan, progress)])
+        found = (
+            f"Days after the plan: {len(visits.days_of(plan))}. There is {'a' if linked(plan, 'dose') else 'no'} dose."
+        )
+        return " ".join([found, *remarks, self._take(plan, progress)])
+
+    def _open_structures(self, progress: Progress) -> None:
+        plan = self.parameters.plan
+        folder = str(Path(dicom_file_of(plan) or "").parent)
+        if path := qt.QFileDialog.getOpenFileName(self.widget.parent, "Open the plan's structure set", folder):
+            self.parameters.planStructures = visits.open_structures(path, plan, progress)
 
     def _load(self, progress: Progress) -> None:
         if path := qt.QFileDialog.getOpenFileName(self.widget.parent, "Load a course", "", MODEL_FILES):
@@ -181,6 +195,9 @@ class CoursePanel(ResultPanel):
 
     def _choose_set_up(self, index: int) -> None:
         self.parameters.alignedOn = self.ui.alignedOnBox.currentText if index else ""
+
+    def _edit(self, _: Progress) -> None:
+        views.edit_segments(self.result, self._current(), overlap=True)
 
     def _accept(self, progress: Progress) -> str:
         self.logic.acceptDay(self.result, progress)
@@ -207,7 +224,8 @@ class CoursePanel(ResultPanel):
 
     def _save(self, progress: Progress) -> str | None:
         folder = qt.QFileDialog.getExistingDirectory(self.widget.parent, "Choose a folder for the course's results")
-        return folder and f"The report is {self.logic.saveCourse(self.course, folder, progress)}."
+        lack = "" if find_spec("matplotlib") else _NO_PLOTS
+        return folder and f"The report is {self.logic.saveCourse(self.course, folder, progress)}.{lack}"
 
     def _save_model(self, _: Progress) -> str | None:
         if path := ask_save_path(self.widget.parent, "Save the course", self.course.GetName(), ".priorseg"):

@@ -7,7 +7,7 @@ import qt
 from slicer.util import VTKObservationMixin
 
 from priorseg.core.progress import Progress
-from priorseg.gui.parts import ask_save_path, list_only
+from priorseg.gui.parts import ask_save_path, list_only, scroll_to
 from priorseg.gui.runner import Message
 from priorseg.gui.screen import backgrounds
 from priorseg.mrml.cases import input_volumes
@@ -135,9 +135,13 @@ class Panel(VTKObservationMixin):
         models = [node for node in texts if node.GetAttribute(MODEL_KIND) == kind and node is not without]
         self.offer(name, models, models[-1] if models and required else None)
 
-    def show_message(self, hint: str, reason: str = "") -> None:
+    def show_message(self, hint: str, reason: str = "", *, is_problem: bool = False) -> None:
         last = self.widget.messages.get(hint, Message())
-        write(getattr(self.ui, f"{hint}Hint"), Message(f"{last.text} {reason}".strip(), last.is_problem))
+        write(getattr(self.ui, f"{hint}Hint"), Message(f"{last.text} {reason}".strip(), last.is_problem or is_problem))
+
+    def reveal(self, hint: str) -> None:
+        """Under the last button of a full panel, a message would go unseen."""
+        scroll_to(getattr(self.ui, f"{hint}Hint"))
 
     def selection(self) -> object:
         """What the buttons' outcomes were about."""
@@ -175,6 +179,9 @@ class Panel(VTKObservationMixin):
 
 def write(label: Any, message: Message) -> None:
     label.textFormat = qt.Qt.PlainText  # names of nodes and files are not markup
+    # Or a long message widens the panel, and may push the views off the screen.
+    label.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Preferred)
+    label.wordWrap = True  # which also gives the new policy its height by width
     label.text = message.text
     label.styleSheet = _PROBLEM_STYLE if message.is_problem else ""
     label.visible = bool(message.text)

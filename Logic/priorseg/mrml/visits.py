@@ -5,11 +5,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import SimpleITK as sitk
 import slicer
 
 from priorseg.batch.course import read_visits
+from priorseg.core.conversion import to_image
 from priorseg.core.errors import InputError
+from priorseg.core.grid import Grid
 from priorseg.core.image import Image
 from priorseg.core.progress import Progress
 from priorseg.core.result import Verdict
@@ -18,19 +21,20 @@ from priorseg.core.types import FilePath
 from priorseg.course.names import named_apart
 from priorseg.io.dicom import read_dataset
 from priorseg.io.dose import read_dose
-from priorseg.io.notes import FRAME_OF_REFERENCE, noted, reading_verdict, verdict_in, verdict_text
+from priorseg.io.notes import FRAME_OF_REFERENCE, SERIES, noted, reading_verdict, verdict_in, verdict_text
 from priorseg.io.structures import read_structures
 from priorseg.io.visits import Visit
 from priorseg.mrml.cases import images
 from priorseg.mrml.running import compute
-from priorseg.mrml.scene import OUTPUT, SLICE, Node, dicom_file_of, link, linked, nodes_of
+from priorseg.mrml.scene import OUTPUT, SLICE, Node, all_linked, dicom_file_of, link, linked, nodes_of
 from priorseg.mrml.segments import add_segmentation, add_segments
-from priorseg.mrml.volumes import add_volume
+from priorseg.mrml.volumes import add_volume, own_grid, stored_grid, volume_voxels
 
 _EXPORT, _VISIT, _READING = "PriorSeg.Export", "PriorSeg.Visit", "PriorSeg.Reading"
-_FRAME = "PriorSeg.FrameOfReference"
+_FRAME, _DATE = "PriorSeg.FrameOfReference", "PriorSeg.Date"
 _DOSE_MARKS = ("PriorSeg.Dose", "DicomRtImport.DoseVolume")  # the second is SlicerRT's
 _SOFT_TISSUE = (-160.0, 240.0)  # HU
+_FARTHEST_TISSUE = 500  # HU from water, to which shading takes soft tissue
 
 
 def open_export(source: FilePath, progress: Progress | None = None) -> tuple[Node, list[str]]:
@@ -38,12 +42,14 @@ def open_export(source: FilePath, progress: Progress | None = None) -> tuple[Nod
     visits = compute(lambda report: read_visits(source, report), progress)
     dose = compute(lambda _: read_dose(*visits.dose), progress) if visits.dose else None
     name = Path(source).resolve().stem
+    unrelated = images(solid=True)
     plan = _add_visit(visits.plan, name, progress)
     listing = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLTextNode", f"{name} days")
     listing.SetHideFromEditors(True)
     listing.SetAttribute(_EXPORT, name)
     listing.SetText(json.dumps([asdict(one) for one in visits.days], default=lambda path: str(path.absolute())))
     link(listing, "plan", plan)
+    link(listing, "unrelated", *unrelated)
     if dose is not None:
         add_dose(dose, plan)
     return plan, list(visits.remarks)
@@ -51,16 +57,27 @@ def open_export(source: FilePath, progress: Progress | None = None) -> tuple[Nod
 
 def add_contoured(name: str, image: sitk.Image, structures: Structures | None) -> Node:
     """A volume that links to its `structures`, if it has any."""
-    volume = add_volume(name, image, window=_SOFT_TISSUE if Image.of(image).kind == "ct" else None)
+    volume = add_volume(name, image, window=_window(Image.of(image)))
     volume.SetAttribute(_READING, verdict_text(reading_verdict(image)))
     volume.SetAttribute(_FRAME, noted(image, FRAME_OF_REFERENCE))
     if structures:
-        drawn = add_segmentation(f"{volume.GetName()} structures", structures.grid, volume)
-        drawn.GetDisplayNode().SetVisibility2DFill(False)
-        drawn.GetDisplayNode().SetVisibility(False)
-        add_segments(drawn, named_apart(structures), structures.grid)
-        link(volume, "structures", drawn)
+        _add_structures(volume, structures, structures.grid)
     return volume
+
+
+def open_structures(path: FilePath, volume: Node, progress: Progress | None = None) -> Node:
+    """A segmentation from a file that was drawn on this volume. Slicer alone reads no RTSTRUCT."""
+    in_world = own_grid(volume)
+    if in_world is None:
+        raise InputError(f"'{volume.GetName()}' is under a warping transform; open its whole export instead.")
+    # The file knows nothing of the volume's parent transforms.
+    image = to_image(volume_voxels(volume), stored_grid(volume))
+    image.SetMetaData(FRAME_OF_REFERENCE, frame_of(volume))
+    image.SetMetaData(SERIES, _tag(volume, "SeriesInstanceUID"))
+    structures = compute(lambda _: read_structures(path, image), progress)
+    if not structures:
+        raise InputError(f"{path} holds no structure; choose the plan's structure set.")
+    return _add_structures(volume, structures, in_world)
 
 
 def add_dose(dose: sitk.Image, plan: Node) -> None:
@@ -72,10 +89,12 @@ def add_dose(dose: sitk.Image, plan: Node) -> None:
 
 def frame_of(volume: Node) -> str:
     """The UID of a volume's frame of reference; empty if it did not come from DICOM."""
-    if frame := volume.GetAttribute(_FRAME):
-        return frame
-    file = dicom_file_of(volume)
-    return str(read_dataset(file, pixels=False).get("FrameOfReferenceUID") or "") if file else ""
+    return volume.GetAttribute(_FRAME) or _tag(volume, "FrameOfReferenceUID")
+
+
+def date_of(volume: Node) -> str:
+    """Empty unless the volume is of an export."""
+    return volume.GetAttribute(_DATE) or ""
 
 
 def reading_of(volume: Node) -> Verdict:
@@ -84,18 +103,30 @@ def reading_of(volume: Node) -> Verdict:
 
 
 def is_dose(volume: Node) -> bool:
-    return any(map(volume.GetAttribute, _DOSE_MARKS))
+    return any(map(volume.GetAttribute, _DOSE_MARKS)) or is_unscaled_dose(volume)
+
+
+def is_unscaled_dose(volume: Node) -> bool:
+    """Without SlicerRT, the DICOM module loads an RTDOSE as the file's whole numbers, not in Gy."""
+    tree = slicer.mrmlScene.GetSubjectHierarchyNode()
+    item = tree.GetItemByDataNode(volume)
+    is_rtdose = bool(item) and tree.GetItemAttribute(item, "DICOM.Modality") == "RTDOSE"
+    return is_rtdose and not any(map(volume.GetAttribute, _DOSE_MARKS))
 
 
 def later_scans(plan: Node) -> list[Node]:
-    """The volumes that may be days of this plan: no dose, job's output, other plan, or day of another's export."""
-    plans = {linked(one, "plan") for one in images()}
+    """The volumes that may be days of this plan: no dose, job's output, other plan, or day of another's export.
+
+    Nor, if the plan is an export's, whatever was in the scene before it.
+    """
+    plans, listing = {linked(one, "plan") for one in images()}, _listing(plan)
+    unrelated = all_linked(listing, "unrelated") if listing else []
 
     def is_free(volume: Node) -> bool:  # an export's day is not, even once its plan is deleted
         return not (linked(volume, "plan") or any(map(volume.GetAttribute, (_VISIT, OUTPUT))) or volume in plans)
 
     own = [one for one in images(solid=True) if is_free(one) or linked(one, "plan") is plan]
-    return [one for one in own if one is not plan and not is_dose(one)]
+    return [one for one in own if one not in (plan, *unrelated) and not is_dose(one)]
 
 
 def days_of(plan: Node) -> list[Node | Visit]:
@@ -127,6 +158,31 @@ def usable_day(plan: Node, days: list[Node | Visit], progress: Progress | None =
     return None, passed
 
 
+def _window(scan: Image) -> tuple[float, float] | None:
+    """Slicer's own spans air to bone, in which a cone beam's organs cannot be told apart."""
+    values = scan.values[::2, ::4, ::4]
+    tissue = values[np.abs(values) < _FARTHEST_TISSUE]
+    if scan.kind != "cone beam" or not tissue.size:
+        return None if scan.kind == "other" else _SOFT_TISSUE
+    low, level, high = np.percentile(tissue, [5, 50, 97])
+    half = np.ptp(_SOFT_TISSUE) / 2
+    return float(min(low, level - half)), float(max(high, level + half))
+
+
+def _tag(volume: Node, keyword: str) -> str:
+    file = dicom_file_of(volume)
+    return str(read_dataset(file, pixels=False).get(keyword) or "") if file else ""
+
+
+def _add_structures(volume: Node, structures: Structures, grid: Grid) -> Node:
+    drawn = add_segmentation(f"{volume.GetName()} structures", grid, volume)
+    drawn.GetDisplayNode().SetVisibility2DFill(False)
+    drawn.GetDisplayNode().SetVisibility(False)
+    add_segments(drawn, named_apart(structures), grid)
+    link(volume, "structures", drawn)
+    return drawn
+
+
 def _listing(plan: Node) -> Node:
     own = (one for one in nodes_of("vtkMRMLTextNode") if one.GetAttribute(_EXPORT) and linked(one, "plan") is plan)
     return next(own, None) if plan else None
@@ -146,5 +202,6 @@ def _add_visit(visit: Visit, export: str, progress: Progress | None) -> Node:
     image, structures, first_slice = compute(read, progress)
     volume = add_contoured(f"{export} {visit.id} {visit.date}".strip(), image, structures)
     volume.SetAttribute(_VISIT, visit.id)
+    volume.SetAttribute(_DATE, visit.date)
     volume.SetAttribute(SLICE, first_slice)
     return volume

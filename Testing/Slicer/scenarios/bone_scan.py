@@ -1,5 +1,6 @@
 """The Bone scan tab: open, segment, review, correct, save, and compare."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -87,7 +88,10 @@ assert (
 total = review().findings.index.total
 paint(review().views["posterior"].spots, "hot spots", volume, np.s_[y - 10 : y + 30, x - 6 : x + 6], 1)
 assert review().findings.index.total > total
+doubtful = tuple(replace(spot, share=0.2) for spot in review().findings.spots)
+user.widget.panels[0].review._publish(replace(review().findings, spots=doubtful))
 user.press("confirm")
+assert f"to {review().findings.index.total:.2f}%: its lesions now count in full" in user.hint("review")
 summary = ui.boneResultAnswer.text
 assert review().findings.reviewed
 
@@ -124,6 +128,11 @@ assert "new" in cells(changes)
 user.screenshot("bone-follow-up")
 compared = user.hint("compare")
 assert "new" in compared
+for status in ("review", "ok"):
+    changes.SetAttribute("PriorSeg.Status", status)
+    user.widget.refresh()
+    assert bool(ui.compareHint.styleSheet) == (status == "review")
+compared = user.hint("compare")
 user.reopen()
 assert user.hint("compare") == compared
 ui.spotTable.selectRow(0)
