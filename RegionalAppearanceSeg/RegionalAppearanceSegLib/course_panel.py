@@ -66,10 +66,8 @@ class CoursePanel(ResultPanel):
     def course(self) -> Node:
         return courses.course_of(self.parameters.plan, self.parameters.planStructures)
 
-    @property
-    def results(self) -> list[Node]:
-        course = self.course
-        return [result for result in super().results if course and linked(result, "model") is course]
+    def fits(self, node: Node) -> bool:
+        return super().fits(node) and (course := self.course) is not None and linked(node, "model") is course
 
     @property
     def scans(self) -> list[Node]:

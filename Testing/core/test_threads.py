@@ -6,6 +6,7 @@ import SimpleITK as sitk
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import priorseg
+from priorseg.core.sampling import smooth
 from priorseg.core.threads import _pools, one_blas_thread, shared_out, wheel_pools
 from priorseg.organ.phantom import pelvic_phantom
 
@@ -40,6 +41,14 @@ def test_the_wheels_threads_are_held_without_threadpoolctl_as_in_slicer(monkeypa
             assert threads() == {1}
         assert threads() == {2}
     _pools.cache_clear()
+
+
+def test_smoothing_outside_any_job_wakes_no_blas_thread(monkeypatch):
+    seen, matmul = set(), np.matmul
+    monkeypatch.setattr(np, "matmul", lambda *factors, out: seen.update(threads()) or matmul(*factors, out=out))
+    with threadpool_limits(2):
+        smooth(np.ones((8, 8)), [1, 1])
+    assert seen == {1}
 
 
 def test_shared_work_keeps_its_order_may_nest_and_hands_on_an_error():

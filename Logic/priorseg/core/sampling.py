@@ -12,7 +12,7 @@ from functools import lru_cache
 import numpy as np
 
 from priorseg.core.geometry import within
-from priorseg.core.threads import shared_out
+from priorseg.core.threads import one_blas_thread, shared_out
 from priorseg.core.types import Array
 
 _CHUNK = 65536  # points at a time: few enough for the processor's cache, and so many that threads seldom queue
@@ -105,6 +105,7 @@ def evenly_chosen(count: int, most: int) -> list[int]:
     return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
 
 
+@one_blas_thread()  # results resize lazily, outside any job; a woken BLAS thread then spins for a tenth of a second
 def resize(values: Array, shape: Sequence[int], sigma: float | Sequence[float] | Array = 0.0) -> Array:
     """Resample `values` (*bands, *old shape) to `shape`, keeping the outer edges as `Grid.resized` does.
 

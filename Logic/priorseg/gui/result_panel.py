@@ -5,7 +5,7 @@ from collections.abc import Callable
 from priorseg.core.progress import Progress
 from priorseg.gui.panel import Panel, write
 from priorseg.gui.runner import Message
-from priorseg.mrml.results import STATUS, parts_of, prefer, results_for, verdict
+from priorseg.mrml.results import STATUS, all_results, is_result_for, parts_of, prefer, verdict
 from priorseg.mrml.scene import Node, patient_of
 from priorseg.mrml.segments import segment_sizes, size_unit
 
@@ -27,14 +27,18 @@ class ResultPanel(Panel):
     def chosen_inputs(self) -> list[Node]:
         return [getattr(self.parameters, name) for name in self.inputs]
 
+    def fits(self, node: Node) -> bool:
+        """Whether this is a result of the selection."""
+        return is_result_for(node, self.job, *self.chosen_inputs)
+
     @property
     def results(self) -> list[Node]:
-        return results_for(self.job, *self.chosen_inputs)
+        return list(filter(self.fits, all_results(self.job)))
 
     @property
     def result(self) -> Node:
-        chosen, own = getattr(self.parameters, self.name), self.results
-        return chosen if chosen in own else own[-1] if own else None
+        chosen = getattr(self.parameters, self.name)
+        return chosen if self.fits(chosen) else next(reversed(self.results), None)
 
     @property
     def scans(self) -> list[Node]:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ _CONSENT = (
     "These cases are of several patients, and learning from them needs scikit-learn. Download it from PyPI (about "
     "10 MB) and install it into Slicer? Slicer's own packages stay as they are."
 )
+_REDRAW_SECONDS = 0.7  # each change of the bar has Qt compose the whole window again, views and all
 _CONTROLS = {"views": "Views, under Advanced", "pixel-size": "Pixel size, under Advanced", "label": "Organ"}
 
 
@@ -32,6 +34,7 @@ class Runner:
         self._form = form
         self._done = done
         self.busy = self._cancelled = False
+        self._next_redraw = 0.0
         self.bar = qt.QWidget()
         self._progress = qt.QProgressBar()
         self._progress.setRange(0, 100)
@@ -89,8 +92,10 @@ class Runner:
         return job(self._report)
 
     def _report(self, fraction: float, message: str) -> None:
-        self._progress.value = round(100 * fraction)
-        self._progress.format = f"{message.replace('%', ' percent')}  %p%"
+        if self.bar.isHidden() or time.monotonic() > self._next_redraw:
+            self._next_redraw = time.monotonic() + _REDRAW_SECONDS
+            self._progress.format = f"{message.replace('%', ' percent')}  %p%"
+            self._progress.value = round(100 * fraction)
         self._form.enabled = False
         self.bar.show()
         slicer.app.processEvents()

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from priorseg.mrml.scene import Node, all_linked, link, linked, links, nodes_of
+from priorseg.mrml.scene import Node, all_linked, in_scene, link, linked, links, nodes_of
 from priorseg.mrml.segments import source_volume, voxel_counts
 from priorseg.mrml.space import voxels
 
@@ -78,9 +78,14 @@ def all_results(job: str | None = None) -> list[Node]:
 
 def results_for(job: str, *inputs: Node) -> list[Node]:
     """Those of `all_results` that were made from just these nodes, with the content that they have now."""
-    given = [node for node in inputs if node is not None]
-    own = [node for node in all_results(job) if given and inputs_of(node) == given]
-    return [node for node in own if node.GetAttribute(_CHECKSUMS) == checksums(given)]
+    return [node for node in all_results(job) if is_result_for(node, job, *inputs)]
+
+
+def is_result_for(node: Node, job: str, *inputs: Node) -> bool:
+    """Whether `results_for` would list this node, without a search of the scene."""
+    given = [one for one in inputs if one is not None]
+    is_theirs = given and node and node.GetAttribute(STATUS) and job_of(node) == job and inputs_of(node) == given
+    return bool(is_theirs) and in_scene(node) and node.GetAttribute(_CHECKSUMS) == checksums(given)
 
 
 def prefer(result: Node) -> None:
