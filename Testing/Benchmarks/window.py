@@ -83,7 +83,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("slicer")
     parser.add_argument("--busy", type=int, default=0, help="processes that keep the processors busy meanwhile")
-    parser.add_argument("--shared", action="store_true", help="start them as from Slicer's own terminal")
+    parser.add_argument("--shared", action="store_true", help="start them and Slicer as from one terminal")
     parser.add_argument("--patients", type=int, default=20, help="bone scans to open, one after another")
     arguments = parser.parse_args()
     modules = ROOT / "RegionalAppearanceSeg", ROOT / "MorphonSDMRegistration"
@@ -97,7 +97,8 @@ def main():
         try:
             commands = {job: command_seconds(job, folder) for job in COMMANDS}
             script = ["--python-script", Path(__file__).resolve()]
-            subprocess.run([arguments.slicer, *options, *script], cwd=folder, check=True, stdout=sys.stderr)
+            command = [arguments.slicer, *options, *script]
+            subprocess.run(command, cwd=folder, check=True, stdout=sys.stderr, start_new_session=not arguments.shared)
             afterwards = command_seconds("bone segment", folder, "last")  # the load may have changed meanwhile
         finally:
             for process in busy:
