@@ -19,6 +19,7 @@ _GAS_RIM = 1.5  # mm around a pocket that are partly gas, and would look like fa
 _LARGEST_POCKET = 200e3  # mm³; more gas than this in one piece is a lung or the air around the patient
 _SOFT_TISSUE = (-150.0, 200.0)  # HU
 _BINS = 16
+_SHOWN_LEVEL, _SHOWN_WIDTH, _FARTHEST_TISSUE = 40.0, 400.0, 500.0  # HU
 
 
 def in_hounsfield_units(image: Image, beside: Kind) -> Image:
@@ -34,6 +35,21 @@ def in_hounsfield_units(image: Image, beside: Kind) -> Image:
         return image
     bands = image.bands - STORED_WATER
     return replace(image, bands=bands, kind="ct" if kind_of(bands) == "ct" else "cone beam")
+
+
+def soft_tissue_window(values: Array, kind: Kind) -> tuple[float, float]:
+    """The black and the white level at which to show a volume's organs.
+
+    A cone beam's soft tissue may lie hundreds of units from where a CT's does, and spread as far.
+    """
+    values = values[::2, ::4, ::4]
+    if kind == "other":
+        low, high = np.percentile(values, [1, 99.5]).tolist()
+        return low, max(high, low + 1e-6)
+    tissue = values[np.abs(values) < _FARTHEST_TISSUE]
+    is_shaded = kind == "cone beam" and tissue.size
+    low, level, high = np.percentile(tissue, [5, 50, 97]).tolist() if is_shaded else [_SHOWN_LEVEL] * 3
+    return min(low, level - _SHOWN_WIDTH / 2), max(high, level + _SHOWN_WIDTH / 2)
 
 
 def without_gas(image: Image) -> Image:

@@ -15,13 +15,13 @@ import PIL.ImageFont
 from priorseg.core.geometry import affine_indices, transformed
 from priorseg.core.grid import Grid
 from priorseg.core.image import Image
+from priorseg.core.intensities import soft_tissue_window
 from priorseg.core.overlay import VIEWS
 from priorseg.core.result import Verdict
 from priorseg.core.sampling import sample_linear
 from priorseg.core.structures import Structure, Structures, label_colour
 from priorseg.core.types import Array
 
-_WINDOW = 400.0  # HU, about the soft tissue's own level
 _MARGIN = 15.0  # mm
 _LARGE = 3e6  # mm³: the body or the couch, which the picture does not widen for
 _PANEL, _TILE, _COLUMNS, _MOST_SLICES = 420, 210, 6, 120
@@ -78,17 +78,8 @@ class Pictures:
 
     @cached_property
     def _window(self) -> tuple[float, float]:
-        """A cone beam's soft tissue may lie hundreds of units from where a CT's does, and spread as far."""
-        grid = self.scan.grid
-        values = self.scan.values[grid.box_around(np.array(self._bounds), least=1)][::2, ::4, ::4]
-        if self.scan.kind == "other":
-            low, high = np.percentile(values, [1, 99.5])
-            return float(low), float(max(high, low + 1e-6))
-        tissue = values[np.abs(values) < 500]
-        if self.scan.kind == "ct" or not tissue.size:
-            return 40 - _WINDOW / 2, 40 + _WINDOW / 2
-        low, level, high = np.percentile(tissue, [5, 50, 97])
-        return min(float(low), float(level) - _WINDOW / 2), max(float(high), float(level) + _WINDOW / 2)
+        box = self.scan.grid.box_around(np.array(self._bounds), least=1)
+        return soft_tissue_window(self.scan.values[box], self.scan.kind)
 
     def _panel(self, centre: Array, down: Array, right: Array, size: int, caption: str) -> PIL.Image.Image:
         low, high = self._bounds

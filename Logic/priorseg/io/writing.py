@@ -56,6 +56,8 @@ def optional(name: str, remarks: list[str]) -> Iterator[None]:
         if isinstance(error, OSError) and error.errno in NO_ROOM:
             raise
         cause = error if isinstance(error, PriorSegError | OSError) else f"PriorSeg failed with {error!r}."
+        if isinstance(error, ModuleNotFoundError) and error.name:
+            cause = f"the package {error.name.partition('.')[0]} is not installed."
         remarks.append(f"{name} could not be written: {cause}")
 
 

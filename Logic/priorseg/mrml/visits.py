@@ -5,7 +5,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import SimpleITK as sitk
 import slicer
 
@@ -14,6 +13,7 @@ from priorseg.core.conversion import to_image
 from priorseg.core.errors import InputError
 from priorseg.core.grid import Grid
 from priorseg.core.image import Image
+from priorseg.core.intensities import soft_tissue_window
 from priorseg.core.progress import Progress
 from priorseg.core.result import Verdict
 from priorseg.core.structures import Structures
@@ -33,8 +33,6 @@ from priorseg.mrml.volumes import add_volume, own_grid, stored_grid, volume_voxe
 _EXPORT, _VISIT, _READING = "PriorSeg.Export", "PriorSeg.Visit", "PriorSeg.Reading"
 _FRAME, _DATE = "PriorSeg.FrameOfReference", "PriorSeg.Date"
 _DOSE_MARKS = ("PriorSeg.Dose", "DicomRtImport.DoseVolume")  # the second is SlicerRT's
-_SOFT_TISSUE = (-160.0, 240.0)  # HU
-_FARTHEST_TISSUE = 500  # HU from water, to which shading takes soft tissue
 
 
 def open_export(source: FilePath, progress: Progress | None = None) -> tuple[Node, list[str]]:
@@ -57,7 +55,11 @@ def open_export(source: FilePath, progress: Progress | None = None) -> tuple[Nod
 
 def add_contoured(name: str, image: sitk.Image, structures: Structures | None) -> Node:
     """A volume that links to its `structures`, if it has any."""
-    volume = add_volume(name, image, window=_window(Image.of(image)))
+    scan = Image.of(image)
+    # Slicer's own window spans air to bone, in which organs cannot be told apart.
+    volume = add_volume(
+        name, image, window=None if scan.kind == "other" else soft_tissue_window(scan.values, scan.kind)
+    )
     volume.SetAttribute(_READING, verdict_text(reading_verdict(image)))
     volume.SetAttribute(_FRAME, noted(image, FRAME_OF_REFERENCE))
     if structures:
@@ -156,17 +158,6 @@ def usable_day(plan: Node, days: list[Node | Visit], progress: Progress | None =
         except InputError as error:
             passed.append(f"{day.id} is passed over. {error}")
     return None, passed
-
-
-def _window(scan: Image) -> tuple[float, float] | None:
-    """Slicer's own spans air to bone, in which a cone beam's organs cannot be told apart."""
-    values = scan.values[::2, ::4, ::4]
-    tissue = values[np.abs(values) < _FARTHEST_TISSUE]
-    if scan.kind != "cone beam" or not tissue.size:
-        return None if scan.kind == "other" else _SOFT_TISSUE
-    low, level, high = np.percentile(tissue, [5, 50, 97])
-    half = np.ptp(_SOFT_TISSUE) / 2
-    return float(min(low, level - half)), float(max(high, level + half))
 
 
 def _tag(volume: Node, keyword: str) -> str:
