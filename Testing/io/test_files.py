@@ -10,7 +10,7 @@ from priorseg.core.errors import InputError
 from priorseg.io import files, modelfile
 from priorseg.io.files import damage_reported
 from priorseg.io.modelfile import StoredModel, packed, unpacked
-from priorseg.io.writing import atomic, write_csv
+from priorseg.io.writing import atomic, optional, write_csv
 from priorseg.loading import load_model
 
 MODEL = StoredModel("organ", {"cases": 3}, {"shape/mean": np.arange(600.0).reshape(2, -1)})
@@ -37,6 +37,13 @@ def test_what_a_kill_leaves_goes_with_the_next_write(tmp_path):
 def test_a_table_that_is_open_elsewhere_is_named(tmp_path):
     with (tmp_path / "t.csv").open("w"), pytest.raises(InputError, match=r"t\.csv is open in another program"):
         write_csv(["id"], [], tmp_path / "t.csv")
+
+
+def test_a_file_that_needs_a_missing_package_names_it():
+    remarks = []
+    with optional("The plots", remarks):
+        import absent_plotter.figure  # noqa: F401
+    assert remarks == ["The plots could not be written: the package absent_plotter is not installed."]
 
 
 def test_text_never_becomes_a_formula(tmp_path):
