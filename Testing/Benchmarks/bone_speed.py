@@ -102,7 +102,7 @@ def compare(views, truth, tune):
         for options in candidates if tune else candidates[:1]:
             field, seconds = peer(*pair, **options)
             found = Deformation(ATLAS_GRID, np.moveaxis(field, -1, 0)[::-1].astype(np.float32) * SPACING, start.affine)
-            theirs = replace(fit, outcome=replace(fit.estimate, deformation=found))
+            theirs = replace(fit, estimate=replace(fit.estimate, deformation=found))
             labelled = [FittedView.of(name, theirs, model) for name in scan.views]
             yield f"{peer.__name__} {options}", scan_dice(scan, labelled, truth), seconds, found.least_jacobian() <= 0
 
