@@ -91,7 +91,7 @@ def compare(views, truth, tune):
 
     (scan, result), seconds = timed(from_arrays)
     ours, folds = scan_dice(scan, result.views.values(), truth), result.measured["least_jacobian"] <= 0
-    yield "PriorSeg, arrays to labels", ours, seconds, folds
+    yield "PriorSeg, arrays to labels and findings", ours, seconds, folds
     stages = skeleton_schedule("sdm+elastic", model.sdm)
     fit = fit_scan(scan, model.mean, stages)
     start, picture = extent_start(fit.prepared), fit.prepared.image
