@@ -102,3 +102,39 @@ def test_a_dose_from_the_dicom_module_is_in_gy_and_is_no_day(scene, write_export
     tree.SetItemAttribute(tree.CreateItem(tree.GetSceneItemID(), loaded), "DICOM.Modality", "RTDOSE")
     assert loaded not in visits.days_of(plan)
     assert np.allclose(sitk.GetArrayFromImage(courses._dose_image(loaded)), sitk.GetArrayFromImage(in_gy))
+
+
+@pytest.fixture
+def by_hand(write_series, tmp_path):
+    """by_hand(name, **tags): a small volume that was loaded from a DICOM series with these tags."""
+
+    def load(name, **tags):
+        scan = sitk.Image([4, 4, 4], sitk.sitkInt16)
+        volume = add_volume(name, scan)
+        volume.AddDefaultStorageNode(str(write_series(tmp_path / name, scan, **tags)[0]))
+        return volume
+
+    return load
+
+
+def test_a_scan_with_another_patients_id_is_neither_segmented_nor_learned(scene, by_hand, write_export, tmp_path):
+    plan, _ = visits.open_export(write_export(tmp_path / "export", [1, 2], step=2))
+    node = courses.start(plan, linked(plan, "structures"))
+    (tmp_path / "export").rename(tmp_path / "archived")
+    stranger = by_hand("stranger", PatientID="OTHER")
+    with pytest.raises(priorseg.InputError, match="'stranger' has another patient's ID"):
+        courses.segment_day(stranger, node)
+    with pytest.raises(priorseg.InputError, match="'stranger' has another patient's ID"):
+        courses.learn(node, stranger, linked(plan, "structures"))
+    for own in (by_hand("same", PatientID="secret-id"), by_hand("nameless", PatientID="")):
+        with pytest.raises(priorseg.InputError, match="same value everywhere"):
+            courses.segment_day(own, node)
+
+
+def test_days_loaded_by_hand_follow_their_dates(scene, by_hand):
+    plan, undated = by_hand("plan", SeriesDate="20260301"), add_volume("undated", sitk.Image([4, 4, 4], sitk.sitkInt16))
+    third = by_hand("third", SeriesDate="20260302", AcquisitionDate="20260312")
+    second = by_hand("second", AcquisitionDate="20260311", AcquisitionTime="1500")
+    first = by_hand("first", AcquisitionDate="20260311", AcquisitionTime="0900")
+    assert visits.days_of(plan) == [first, second, third, undated]
+    assert (visits.date_of(first), visits.date_of(undated)) == ("2026-03-11", "")

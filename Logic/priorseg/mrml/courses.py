@@ -25,7 +25,7 @@ from priorseg.mrml.running import compute
 from priorseg.mrml.scene import Node, dicom_file_of, link, linked, new_outputs, nodes_of, require
 from priorseg.mrml.segments import add_segmentation, add_segments, structures_from, voxel_counts
 from priorseg.mrml.stored_models import MODEL_KIND, encoded, is_model_node, model_from, replace_model, store_model
-from priorseg.mrml.visits import add_contoured, frame_of, is_unscaled_dose, reading_of
+from priorseg.mrml.visits import add_contoured, check_patient, frame_of, is_unscaled_dose, reading_of
 from priorseg.mrml.volumes import Placement, add_volume, image_from, own_grid
 
 _PLAN, _DAYS, _SUMMARY, _FIGURES = "PriorSeg.Plan", "PriorSeg.Days", "PriorSeg.Summary", "PriorSeg.Figures"
@@ -71,9 +71,11 @@ def segment_day(
 ) -> Node:
     """A segmentation with every structure of the course `source`. With a dose, it links to its `doseOnPlan`."""
     image, placement = image_from(volume, "The day's scan", part(progress, 0, 0.05))
+    plan = linked(source, "plan") if is_model_node(source) else None
+    check_patient(volume, plan)
     origin, name, reading = Origin(COURSE, volume), volume.GetName(), reading_of(volume)
     course: Course = model_from(source, "course", progress)
-    dose_image, frame = dose and _dose_image(dose), _frame_of_plan(source)
+    dose_image, frame = dose and _dose_image(dose), frame_of(plan) if plan else ""
 
     def work(report: Progress | None) -> tuple[DayResult, sitk.Image | None, dict[str, Any]]:
         planned = PlannedDose.of(dose_image, course.structures, aligned_on, frame) if dose else None
@@ -125,11 +127,6 @@ def _dose_image(dose: Node) -> sitk.Image:
     image = image_from(dose, "The dose")[0]
     image.SetMetaData(FRAME_OF_REFERENCE, "" if dose.GetParentTransformNode() else frame_of(dose))
     return image
-
-
-def _frame_of_plan(source: Any) -> str:
-    plan = linked(source, "plan") if is_model_node(source) else None
-    return frame_of(plan) if plan else ""
 
 
 def model_of(result: Node) -> Node:
@@ -184,6 +181,7 @@ def _learn(
     progress: Progress,
 ) -> str:
     """Learn a day in place of whatever was learned from its scan, and return the id that it gets."""
+    check_patient(volume, linked(node, "plan"))
     name = volume.GetName()
 
     def work(report: Progress | None) -> tuple[Course, str, str]:

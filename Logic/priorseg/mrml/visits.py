@@ -1,6 +1,8 @@
 """A course's scans in the scene. Those of an export are read one at a time, as the user steps through them."""
 
+import hashlib
 import json
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -21,17 +23,19 @@ from priorseg.core.types import FilePath
 from priorseg.course.names import named_apart
 from priorseg.io.dicom import read_dataset
 from priorseg.io.dose import read_dose
+from priorseg.io.export import _entry
 from priorseg.io.notes import FRAME_OF_REFERENCE, SERIES, noted, reading_verdict, verdict_in, verdict_text
 from priorseg.io.structures import read_structures
 from priorseg.io.visits import Visit
 from priorseg.mrml.cases import images
 from priorseg.mrml.running import compute
-from priorseg.mrml.scene import OUTPUT, SLICE, Node, all_linked, dicom_file_of, link, linked, nodes_of
+from priorseg.mrml.scene import OUTPUT, SLICE, Node, all_linked, dicom_file_of, file_of, link, linked, nodes_of
 from priorseg.mrml.segments import add_segmentation, add_segments
 from priorseg.mrml.volumes import add_volume, own_grid, stored_grid, volume_voxels
 
 _EXPORT, _VISIT, _READING = "PriorSeg.Export", "PriorSeg.Visit", "PriorSeg.Reading"
 _FRAME, _DATE = "PriorSeg.FrameOfReference", "PriorSeg.Date"
+_TIME, _PATIENT = "PriorSeg.Time", "PriorSeg.PatientDigest"
 _DOSE_MARKS = ("PriorSeg.Dose", "DicomRtImport.DoseVolume")  # the second is SlicerRT's
 
 
@@ -95,8 +99,15 @@ def frame_of(volume: Node) -> str:
 
 
 def date_of(volume: Node) -> str:
-    """Empty unless the volume is of an export."""
-    return volume.GetAttribute(_DATE) or ""
+    """Empty unless the volume is of an export, or came from DICOM."""
+    time = _from_header(volume, _TIME)
+    return volume.GetAttribute(_DATE) or (time and f"{time[:4]}-{time[4:6]}-{time[6:8]}")
+
+
+def check_patient(volume: Node, plan: Node) -> None:
+    """Refuse a scan whose DICOM patient ID is not the plan's. Without both IDs, only the bones can tell."""
+    if plan and len({_from_header(one, _PATIENT) for one in (volume, plan)} - {""}) > 1:
+        raise InputError(f"'{volume.GetName()}' has another patient's ID than the plan; choose this patient's scan.")
 
 
 def reading_of(volume: Node) -> Verdict:
@@ -119,7 +130,7 @@ def is_unscaled_dose(volume: Node) -> bool:
 def later_scans(plan: Node) -> list[Node]:
     """The volumes that may be days of this plan: no dose, job's output, other plan, or day of another's export.
 
-    Nor, if the plan is an export's, whatever was in the scene before it.
+    Nor, if the plan is an export's, whatever was in the scene before it. Those that state no time come last.
     """
     plans, listing = {linked(one, "plan") for one in images()}, _listing(plan)
     unrelated = all_linked(listing, "unrelated") if listing else []
@@ -128,7 +139,8 @@ def later_scans(plan: Node) -> list[Node]:
         return not (linked(volume, "plan") or any(map(volume.GetAttribute, (_VISIT, OUTPUT))) or volume in plans)
 
     own = [one for one in images(solid=True) if is_free(one) or linked(one, "plan") is plan]
-    return [one for one in own if one not in (plan, *unrelated) and not is_dose(one)]
+    scans = [one for one in own if one not in (plan, *unrelated) and not is_dose(one)]
+    return sorted(scans, key=lambda one: (not (time := _from_header(one, _TIME)), time))
 
 
 def days_of(plan: Node) -> list[Node | Visit]:
@@ -158,6 +170,24 @@ def usable_day(plan: Node, days: list[Node | Visit], progress: Progress | None =
         except InputError as error:
             passed.append(f"{day.id} is passed over. {error}")
     return None, passed
+
+
+def _from_header(volume: Node, attribute: str) -> str:
+    if volume.GetAttribute(attribute) is None:
+        _note_header(volume)
+    return volume.GetAttribute(attribute) or ""
+
+
+def _note_header(volume: Node) -> None:
+    """Keep a scan's time and patient on its node: a refresh must read no file, and a scene outlives the files."""
+    file, time, patient = dicom_file_of(volume), "", ""
+    if file:
+        with suppress(InputError, OSError):
+            entry = _entry(Path(file))
+            time, patient = entry.time, entry.patient
+    if file or file_of(volume):  # otherwise it may still be loading
+        volume.SetAttribute(_TIME, time)
+        volume.SetAttribute(_PATIENT, patient and hashlib.sha256(patient.encode()).hexdigest())
 
 
 def _tag(volume: Node, keyword: str) -> str:
@@ -195,4 +225,5 @@ def _add_visit(visit: Visit, export: str, progress: Progress | None) -> Node:
     volume.SetAttribute(_VISIT, visit.id)
     volume.SetAttribute(_DATE, visit.date)
     volume.SetAttribute(SLICE, first_slice)
+    _note_header(volume)
     return volume
