@@ -33,3 +33,9 @@ def test_scans_take_turns_in_one_set_of_nodes_and_decisions_are_on_disk_at_once(
     assert (worklist.review.scan, priorseg.load_findings(tmp_path / "out/A-1").lesion_count) == ("A-1", 1)
     worklist.close()
     assert not list(slicer.util.getNodesByClass("vtkMRMLSegmentationNode"))
+
+    for _ in range(2):  # Slicer numbers a name that the scene has ever had
+        worklist = open_worklist(tmp_path / "out")
+        for name, view in worklist.review.views.items():
+            assert (view.frame.node.GetName(), view.regions.GetName()) == (f"A-1 {name}", f"A-1 {name} regions")
+    worklist.close()

@@ -19,7 +19,9 @@ SLICE = "PriorSeg.Slice"
 
 def add_node(class_name: str, name: str) -> Node:
     scene = slicer.mrmlScene
-    return scene.AddNewNodeByClass(class_name, scene.GenerateUniqueName(name))
+    if scene.GetFirstNodeByName(name):  # Slicer would also number a name whose node is long gone
+        name = scene.GenerateUniqueName(name)
+    return scene.AddNewNodeByClass(class_name, name)
 
 
 def nodes_of(class_name: str) -> list[Node]:
