@@ -17,9 +17,11 @@ from priorseg.findings.spots import HotSpot
 from priorseg.findings.tables import lesion_table, listed_lesions
 from priorseg.gui import views
 from priorseg.gui.layout import PICTURE_VIEWS, PICTURES_LAYOUT
+from priorseg.gui.panel import write
 from priorseg.gui.parts import ask_save_path
 from priorseg.gui.picking import PointPicker
 from priorseg.gui.result_panel import ResultPanel
+from priorseg.gui.runner import Message
 from priorseg.mrml.bone_display import set_greys, show_regions
 from priorseg.mrml.bone_review import BoneReview
 from priorseg.mrml.bone_views import LESIONS
@@ -27,7 +29,6 @@ from priorseg.mrml.results import (
     ANSWER,
     BONE_SCAN,
     FOLLOW_UP,
-    STATUS,
     all_results,
     inputs_of,
     parts_of,
@@ -163,10 +164,12 @@ class ReviewPanel(ResultPanel):
                 set_greys(review, chosen.inverted, chosen.window / 100)
         super().refresh()
         self.show_message("review", self._problem)
-        if comparison := self.comparison:
-            colours = "Red has grown hotter, and blue colder."
-            said = f"{comparison.GetAttribute(ANSWER)} {verdict(comparison)} {colours}"
-            self.show_message("compare", said, is_problem=comparison.GetAttribute(STATUS) != "ok")
+        comparison = self.comparison
+        doubts, remarks = verdict(comparison) if comparison else ("", "")
+        write(ui.compareDoubts, Message(doubts, is_problem=True))
+        if comparison:
+            said = (comparison.GetAttribute(ANSWER), remarks, "Red has grown hotter, and blue colder.")
+            self.show_message("compare", " ".join(filter(None, said)))
 
     def answer(self) -> str:
         return self.review.findings.summary() if self.review else ""

@@ -95,6 +95,7 @@ class CoursePanel(ResultPanel):
         write(self.ui.doseNote, Message("Shifts are in mm." + _OF_DOSE * bool(linked(result, "dose"))))
         write(self.ui.scoreNote, Message(LEGEND if linked(result, "scores") else ""))
         if result and is_accepted(result):
+            write(self.ui.dayResultDoubts, Message())
             write(self.ui.dayResultLabel, Message())
         list_texts(self.ui.learnedBox, courses.learned_days(self.course))
         names = segment_names(chosen.planStructures) if chosen.dose and chosen.planStructures else []

@@ -7,7 +7,7 @@ import slicer
 
 from priorseg.mrml import cases
 from priorseg.mrml.bone_review import BoneReview
-from priorseg.mrml.results import ATLAS, BONE_SCAN, ORGANS, REGISTRATION, Origin, prefer, results_for
+from priorseg.mrml.results import ATLAS, BONE_SCAN, ORGANS, REGISTRATION, Origin, prefer, results_for, verdict
 from priorseg.mrml.segments import segment_sizes, size_unit
 from priorseg.mrml.terminology import term_for
 from priorseg.mrml.volumes import own_grid
@@ -35,6 +35,17 @@ def test_a_result_is_found_from_its_own_inputs_alone(make, scene):
     assert not results_for(ORGANS, other) + results_for(ATLAS, one) + results_for(REGISTRATION, other, one)
     scene.RemoveNode(other)
     assert not results_for(REGISTRATION, one, None) + results_for(ORGANS, None)
+
+
+def test_remarks_are_kept_apart_from_doubts(make):
+    node = result_of(ORGANS, make.volume(VALUES))
+    Origin(ORGANS).record(node, SimpleNamespace(status="ok", reasons=(), remarks=("Noted.",)))
+    assert verdict(node) == ("", "No check raised a doubt. Noted.")
+    Origin(ORGANS).record(node, SimpleNamespace(status="review", reasons=("Odd.",), remarks=("Noted.",)))
+    assert verdict(node) == ("Review this result. Odd.", "Noted.")
+    node.RemoveAttribute("PriorSeg.Remarks")  # as in an older scene
+    node.SetAttribute("PriorSeg.Reasons", "Odd. Noted.")
+    assert verdict(node) == ("Review this result. Odd. Noted.", "")
 
 
 def test_a_result_is_not_that_of_other_voxels_in_the_same_node(make):

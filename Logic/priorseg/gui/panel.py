@@ -135,9 +135,9 @@ class Panel(VTKObservationMixin):
         models = [node for node in texts if node.GetAttribute(MODEL_KIND) == kind and node is not without]
         self.offer(name, models, models[-1] if models and required else None)
 
-    def show_message(self, hint: str, reason: str = "", *, is_problem: bool = False) -> None:
+    def show_message(self, hint: str, reason: str = "") -> None:
         last = self.widget.messages.get(hint, Message())
-        write(getattr(self.ui, f"{hint}Hint"), Message(f"{last.text} {reason}".strip(), last.is_problem or is_problem))
+        write(getattr(self.ui, f"{hint}Hint"), Message(f"{last.text} {reason}".strip(), last.is_problem))
 
     def reveal(self, hint: str) -> None:
         """Under the last button of a full panel, a message would go unseen."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from priorseg.core.progress import Progress
 from priorseg.gui.panel import Panel, write
 from priorseg.gui.runner import Message
-from priorseg.mrml.results import STATUS, all_results, is_result_for, parts_of, prefer, verdict
+from priorseg.mrml.results import all_results, is_result_for, parts_of, prefer, verdict
 from priorseg.mrml.scene import Node, patient_of
 from priorseg.mrml.segments import segment_sizes, size_unit
 
@@ -16,7 +16,8 @@ class ResultPanel(Panel):
     """`result` is worked out from the selection each time it is asked for, so nothing can act on another scan's.
 
     A subclass names its `job`, the parameters that are that job's `inputs`, and the parameter that holds the choice
-    among their results. That `name` also begins those of the widgets `Group`, `Selector`, `Answer` and `Label`.
+    among their results. That `name` also begins those of the widgets `Group`, `Selector`, `Answer`, `Doubts`
+    and `Label`.
     """
 
     job: str
@@ -62,12 +63,15 @@ class ResultPanel(Panel):
 
     def refresh(self) -> None:
         result = self.result
-        group, answer, label = (getattr(self.ui, f"{self.name}{part}") for part in ("Group", "Answer", "Label"))
+        parts = ("Group", "Answer", "Doubts", "Label")
+        group, answer, warning, label = (getattr(self.ui, f"{self.name}{part}") for part in parts)
         group.visible = result is not None
         patient = patient_of(self.scans[0]) if result else ""
         group.title = f"Result for {patient}".replace("&", "&&") if patient else "Result"
         write(answer, Message(self.answer() if result else ""))
-        write(label, Message(verdict(result), result.GetAttribute(STATUS) != "ok") if result else Message())
+        doubts, remarks = verdict(result) if result else ("", "")
+        write(warning, Message(doubts, is_problem=True))
+        write(label, Message(remarks))
         super().refresh()
 
     def answer(self) -> str:

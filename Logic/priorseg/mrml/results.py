@@ -22,6 +22,7 @@ STATUS = "PriorSeg.Status"
 FINDINGS = "PriorSeg.Findings"
 ANSWER = "PriorSeg.Answer"
 _REASONS = "PriorSeg.Reasons"
+_REMARKS = "PriorSeg.Remarks"
 _ACCEPTED = "PriorSeg.Accepted"
 _JOB = "PriorSeg.Job"
 _CHECKSUMS = "PriorSeg.InputChecksums"
@@ -45,16 +46,20 @@ class Origin:
         node.SetAttribute(_JOB, self._job)
 
     def record(self, node: Node, result: Any, answer: str = "") -> None:
-        """`mark` the node, and keep with it the result's status and reasons, and its answer as a sentence."""
+        """`mark` the node, and keep with it the result's verdict, and its answer as a sentence."""
         self.mark(node)
         node.SetAttribute(STATUS, result.status)
-        node.SetAttribute(_REASONS, " ".join(result.reasons + result.remarks))
+        node.SetAttribute(_REASONS, " ".join(result.reasons))
+        node.SetAttribute(_REMARKS, " ".join(result.remarks))
         node.SetAttribute(ANSWER, answer)
         prefer(node)
 
 
-def verdict(result: Node) -> str:
-    return f"{_OPENINGS[result.GetAttribute(STATUS)]} {result.GetAttribute(_REASONS) or ''}".strip()
+def verdict(result: Node) -> tuple[str, str]:
+    """The doubts about a result, and what is merely worth knowing. An older scene has its remarks among the reasons."""
+    status, remarks = result.GetAttribute(STATUS), result.GetAttribute(_REMARKS) or ""
+    judged = f"{_OPENINGS[status]} {result.GetAttribute(_REASONS) or ''}".strip()
+    return ("", f"{judged} {remarks}".strip()) if status == "ok" else (judged, remarks)
 
 
 def set_accepted(result: Node, accepted: bool) -> None:
