@@ -48,6 +48,7 @@ class CoursePanel(ResultPanel):
         self.result_action(
             "scoreDay", lambda progress: self._compare(False, progress), "compareMatches", self._no_reference
         )
+        self.result_action("openReference", self._open_reference, "compareMatches")
         self.result_action("clearComparison", lambda _: clear_comparison(self.result), "compareMatches")
         self.action(
             "saveCourse",
@@ -105,8 +106,10 @@ class CoursePanel(ResultPanel):
 
     def answer(self) -> str:
         doubted = sum(one["status"] in ("review", "failed") for one in courses.figures_of(self.result).values())
-        days = visits.days_of(self.parameters.plan)
-        place = f"Day {days.index(self.parameters.day) + 1} of {len(days)}"
+        day, days = self.parameters.day, visits.days_of(self.parameters.plan)
+        place = f"Day {days.index(day) + 1} of {len(days)}"
+        if (date := visits.date_of(day)) not in day.GetName():  # the DICOM module may call every day "CBCT"
+            place += f", {date}"
         return place + (f": {doubted} to check" if doubted and not is_accepted(self.result) else "")
 
     def subject(self) -> object:
@@ -132,7 +135,7 @@ class CoursePanel(ResultPanel):
         return "" if chosen.day else "Load a later scan."
 
     def _no_reference(self) -> str:
-        return "" if self.parameters.reference else "Choose a reference, under Compare."
+        return "" if self.parameters.reference else "Choose or open a reference, under Compare."
 
     def _none_learned(self) -> str:
         return "" if courses.learned_days(self.course) else "No day is learned."
@@ -172,10 +175,16 @@ class CoursePanel(ResultPanel):
         return " ".join([found, *remarks, self._take(plan, progress)])
 
     def _open_structures(self, progress: Progress) -> None:
-        plan = self.parameters.plan
-        folder = str(Path(dicom_file_of(plan) or "").parent)
-        if path := qt.QFileDialog.getOpenFileName(self.widget.parent, "Open the plan's structure set", folder):
-            self.parameters.planStructures = visits.open_structures(path, plan, progress)
+        if drawn := self._ask_structures(self.parameters.plan, "Open the plan's structure set", progress):
+            self.parameters.planStructures = drawn
+
+    def _open_reference(self, progress: Progress) -> None:
+        if drawn := self._ask_structures(self.parameters.day, "Open this day's structure set", progress):
+            self.parameters.reference = drawn
+
+    def _ask_structures(self, volume: Node, title: str, progress: Progress) -> Node:
+        path = qt.QFileDialog.getOpenFileName(self.widget.parent, title, str(Path(dicom_file_of(volume) or "").parent))
+        return visits.open_structures(path, volume, progress) if path else None
 
     def _load(self, progress: Progress) -> None:
         if path := qt.QFileDialog.getOpenFileName(self.widget.parent, "Load a course", "", MODEL_FILES):

@@ -82,7 +82,7 @@ def open_structures(path: FilePath, volume: Node, progress: Progress | None = No
     image.SetMetaData(SERIES, _tag(volume, "SeriesInstanceUID"))
     structures = compute(lambda _: read_structures(path, image), progress)
     if not structures:
-        raise InputError(f"{path} holds no structure; choose the plan's structure set.")
+        raise InputError(f"{path} holds no structure; choose this scan's structure set.")
     return _add_structures(volume, structures, in_world)
 
 

@@ -113,12 +113,22 @@ user.screenshot("course-compared")
 user.press("clearComparison")
 assert len(drawn()) == 1 and not ui.scoreTable.visible
 
+exported = user.parameters.reference
+user.answer("second.dcm")
+user.press("openReference")
+user.press("scoreDay")
+assert user.parameters.reference is not exported and float(cells(ui.scoreTable)[0][2]) == 1
+user.press("clearComparison")
+
 user.press("nextDay")
 user.press("segmentDay")
 assert "another patient" in user.hint("segmentDay") and not drawn()
 user.press("nextDay")
 user.press("segmentDay")
 assert ui.dayResultAnswer.text == "Day 4 of 4" and not ui.nextDayButton.enabled
+user.parameters.day.SetName("CBCT")
+user.wait()
+assert ui.dayResultAnswer.text == "Day 4 of 4, 2026-03-14"
 
 user.reopen()
 assert len(learned()) == 2 and drawn() == [user.parameters.dayResult]
