@@ -29,6 +29,8 @@ from priorseg.mrml.segments import segments_of, source_volume, voxel_counts
 from priorseg.mrml.space import flipped
 from priorseg.mrml.volumes import Placement, own_grid
 
+_PLANES = ("Sagittal", "Coronal", "Axial")  # by the axis of their normal
+
 
 def is_shown(volume: Node) -> bool:
     return volume in backgrounds().values()
@@ -68,7 +70,8 @@ def show_volume(volume: Node, result: Node = None, over: Node = None) -> None:
         if widget := manager.sliceWidget(name):
             _set_layers(widget.mrmlSliceCompositeNode(), volume, over)
             widget.mrmlSliceNode().SetOrientationToDefault()
-            if flat:
+            if grid and flat:  # turned from the axial plane, a coronal picture may land upside down
+                widget.mrmlSliceNode().SetOrientation(_PLANES[np.abs(Placement(grid).frame[:3, 2]).argmax()])
                 widget.mrmlSliceNode().RotateToVolumePlane(volume)
             widget.sliceLogic().FitSliceToAll()
     bounds = [0.0, -1.0] * 3

@@ -80,3 +80,8 @@ user.tab("atlas")
 user.press("atlasShipped")
 assert user.parameters.atlas.GetName() == "prostate-mr"
 user.screenshot("atlas-shipped")
+
+# A picture that stands in the coronal plane has its head at the top.
+for picture in user.logic.addSampleScan():
+    user.choose("atlasVolume", picture)
+    assert slicer.app.layoutManager().sliceWidget("Red").mrmlSliceNode().GetSliceToRAS().GetElement(2, 1) > 0.99
