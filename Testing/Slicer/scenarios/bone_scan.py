@@ -131,7 +131,7 @@ assert "new" in compared
 for status in ("review", "ok"):
     changes.SetAttribute("PriorSeg.Status", status)
     user.widget.refresh()
-    assert bool(ui.compareHint.styleSheet) == (status == "review")
+    assert ui.compareDoubts.visible == (status == "review") and not ui.compareHint.styleSheet
 compared = user.hint("compare")
 user.reopen()
 assert user.hint("compare") == compared
