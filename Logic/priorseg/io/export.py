@@ -24,7 +24,7 @@ _FEWEST_SLICES = 4
 
 
 @dataclass(frozen=True)
-class _Entry:
+class Entry:
     """What sorting needs of one file. `refers_to` are the UIDs of series, slices, structure sets or plans."""
 
     file: Path
@@ -43,11 +43,11 @@ class _Entry:
 
 @dataclass(eq=False)
 class _Scan:
-    entries: list[_Entry]
-    drawn: list[_Entry] = field(default_factory=list)
+    entries: list[Entry]
+    drawn: list[Entry] = field(default_factory=list)
 
     @property
-    def first(self) -> _Entry:
+    def first(self) -> Entry:
         return self.entries[0]
 
     @property
@@ -65,7 +65,7 @@ def read_export(folder: FilePath, progress: Progress | None = None) -> Visits:
     entries, remarks = [], []
     for file in filter(is_dicom, tracked(files_in(folder), progress, "Sorting the export")):
         try:
-            entries.append(_entry(file))
+            entries.append(read_entry(file))
         except InputError as error:
             remarks.append(f"Left out: {error}")
     scans = _scans(entries)
@@ -89,7 +89,7 @@ def read_export(folder: FilePath, progress: Progress | None = None) -> Visits:
     return Visits(visits[0], visits[1:], _doses(entries, plan, own, remarks), remarks)
 
 
-def _entry(file: Path) -> _Entry:
+def read_entry(file: Path) -> Entry:
     header = read_dataset(file, pixels=False)
     with parsing(file):
 
@@ -102,7 +102,7 @@ def _entry(file: Path) -> _Entry:
         time = re.sub(r"[:.\-]", "", next(filter(None, times), ""))
         is_scan = modality != "RTDOSE" and is_placed(header) and "LOCALIZER" not in (header.get("ImageType") or ())
         frames = header.get("ReferencedFrameOfReferenceSequence") or [header]
-        return _Entry(
+        return Entry(
             file,
             modality,
             text("SOPInstanceUID"),
@@ -119,6 +119,11 @@ def _entry(file: Path) -> _Entry:
         )
 
 
+def date_in(time: str) -> str:
+    """The ISO date of an entry's `time`."""
+    return re.sub(r"^(\d{4})(\d\d)(\d\d).*", r"\1-\2-\3", time)
+
+
 def _references(header: Dataset) -> set[str]:
     items = [*header.get("ReferencedStructureSetSequence", []), *header.get("ReferencedRTPlanSequence", [])]
     series = referenced_series(header)
@@ -128,13 +133,13 @@ def _references(header: Dataset) -> set[str]:
     return series | {str(item.get("ReferencedSOPInstanceUID") or "") for item in items} - {""}
 
 
-def _scans(entries: Sequence[_Entry]) -> list[_Scan]:
+def _scans(entries: Sequence[Entry]) -> list[_Scan]:
     """In order of time. An anonymiser may have given each slice a series of its own."""
-    by_series: dict[object, list[_Entry]] = {}
+    by_series: dict[object, list[Entry]] = {}
     for one in entries:
         if one.slices:
             by_series.setdefault((one.series or one.file.parent, one.number), []).append(one)
-    groups: dict[object, list[_Entry]] = {}
+    groups: dict[object, list[Entry]] = {}
     for key, (first, *rest) in by_series.items():
         is_lone = first.slices == 1 and not rest
         groups.setdefault((first.file.parent, first.number, first.frame) if is_lone else key, []).extend([first, *rest])
@@ -142,7 +147,7 @@ def _scans(entries: Sequence[_Entry]) -> list[_Scan]:
     return sorted(scans, key=lambda scan: (not scan.order[0], scan.order))
 
 
-def _owner(drawn: _Entry, scans: Sequence[_Scan]) -> _Scan | None:
+def _owner(drawn: Entry, scans: Sequence[_Scan]) -> _Scan | None:
     """Cone beams often share the plan's frame of reference, so it decides only where nothing else is stated."""
     if drawn.refers_to:
         found = [s for s in scans if any(drawn.refers_to & {one.series, one.instance} for one in s.entries)]
@@ -175,12 +180,12 @@ def _visit(name: str, scan: _Scan, plan: _Scan, planned: set[str], remarks: list
         scan.first.file,
         drawn.file if drawn else None,
         tuple(one.file for one in scan.entries),
-        re.sub(r"^(\d{4})(\d\d)(\d\d).*", r"\1-\2-\3", scan.order[0]),
+        date_in(scan.order[0]),
         f"{scan} has another patient's ID than the plan; take it out of the export." * is_foreign,
     )
 
 
-def _doses(entries: Sequence[_Entry], plan: _Scan, own_plans: set[str], remarks: list[str]) -> list[Path]:
+def _doses(entries: Sequence[Entry], plan: _Scan, own_plans: set[str], remarks: list[str]) -> list[Path]:
     """The files whose sum is the planned dose: the whole plan's, or else each beam's."""
     doses = list({one.instance or one.file: one for one in entries if one.modality == "RTDOSE"}.values())
     fitting = [one for one in doses if one.frame in ("", plan.first.frame)]

@@ -23,7 +23,7 @@ from priorseg.core.types import FilePath
 from priorseg.course.names import named_apart
 from priorseg.io.dicom import read_dataset
 from priorseg.io.dose import read_dose
-from priorseg.io.export import _entry
+from priorseg.io.export import date_in, read_entry
 from priorseg.io.notes import FRAME_OF_REFERENCE, SERIES, noted, reading_verdict, verdict_in, verdict_text
 from priorseg.io.structures import read_structures
 from priorseg.io.visits import Visit
@@ -100,8 +100,7 @@ def frame_of(volume: Node) -> str:
 
 def date_of(volume: Node) -> str:
     """Empty unless the volume is of an export, or came from DICOM."""
-    time = _from_header(volume, _TIME)
-    return volume.GetAttribute(_DATE) or (time and f"{time[:4]}-{time[4:6]}-{time[6:8]}")
+    return volume.GetAttribute(_DATE) or date_in(_from_header(volume, _TIME))
 
 
 def check_patient(volume: Node, plan: Node) -> None:
@@ -183,7 +182,7 @@ def _note_header(volume: Node) -> None:
     file, time, patient = dicom_file_of(volume), "", ""
     if file:
         with suppress(InputError, OSError):
-            entry = _entry(Path(file))
+            entry = read_entry(Path(file))
             time, patient = entry.time, entry.patient
     if file or file_of(volume):  # otherwise it may still be loading
         volume.SetAttribute(_TIME, time)
