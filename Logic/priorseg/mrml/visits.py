@@ -1,6 +1,5 @@
 """A course's scans in the scene. Those of an export are read one at a time, as the user steps through them."""
 
-import hashlib
 import json
 from contextlib import suppress
 from dataclasses import asdict
@@ -11,6 +10,7 @@ import SimpleITK as sitk
 import slicer
 
 from priorseg.batch.course import read_visits
+from priorseg.bonescan.stamp import Stamp
 from priorseg.core.conversion import to_image
 from priorseg.core.errors import InputError
 from priorseg.core.grid import Grid
@@ -35,7 +35,7 @@ from priorseg.mrml.volumes import add_volume, own_grid, stored_grid, volume_voxe
 
 _EXPORT, _VISIT, _READING = "PriorSeg.Export", "PriorSeg.Visit", "PriorSeg.Reading"
 _FRAME, _DATE = "PriorSeg.FrameOfReference", "PriorSeg.Date"
-_TIME, _PATIENT = "PriorSeg.Time", "PriorSeg.PatientDigest"
+_TIME, _PATIENT = "PriorSeg.Time", "PriorSeg.PatientCode"
 _DOSE_MARKS = ("PriorSeg.Dose", "DicomRtImport.DoseVolume")  # the second is SlicerRT's
 
 
@@ -186,7 +186,8 @@ def _note_header(volume: Node) -> None:
             time, patient = entry.time, entry.patient
     if file or file_of(volume):  # otherwise it may still be loading
         volume.SetAttribute(_TIME, time)
-        volume.SetAttribute(_PATIENT, patient and hashlib.sha256(patient.encode()).hexdigest())
+        code = Stamp.of_header(patient, "").person  # a whole digest could be traced back to a short ID
+        volume.SetAttribute(_PATIENT, "" if code is None else str(code))
 
 
 def _tag(volume: Node, keyword: str) -> str:
