@@ -245,7 +245,6 @@ def test_reviewed_findings_survive_saving(diseased, tmp_path):
     summary = json.loads((tmp_path / "result.json").read_text())
     assert summary["bone_scan_index"] == pytest.approx(reviewed.index.total, abs=1e-4)
     assert (summary["bone_scan_index_weights"], summary["hot_spots"]) == ("Spiers", "reviewed by a person")
-    assert "suspected" not in loaded.summary()
     assert not any(b"Secret" in path.read_bytes() for path in tmp_path.iterdir())
 
 

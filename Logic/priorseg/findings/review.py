@@ -103,7 +103,7 @@ class Findings:
             return "There is no Bone Scan Index, because the skeleton was not found."
         if self.mark == UNUSABLE:
             return "There is no Bone Scan Index, because a reader marked the scan as unusable."
-        count = f"{self.lesion_count} {'suspected ' * (not self.reviewed)}lesion{'' if self.lesion_count == 1 else 's'}"
+        count = f"{self.lesion_count} suspected lesion{'' if self.lesion_count == 1 else 's'}"
         return f"Bone Scan Index {self.index.total:.2f}% ({self.weights} weights), {count}, {self.review_note}."
 
     def region_of(self, spot: HotSpot) -> str:
